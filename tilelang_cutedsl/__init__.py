@@ -1,0 +1,1 @@
+"""Compile TileLang kernels through CuTeDSL."""

@@ -1,0 +1,55 @@
+"""The errors and warnings that users meet."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A line of the user's TileLang source."""
+
+    file: str
+    line: int
+
+    def describe(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f"\n    {text}" if text else "")
+
+
+class Error(Exception):
+    """Base of the errors that this package defines."""
+
+
+class SetupError(Error, RuntimeError):
+    """The installation or the machine cannot do what was asked; the message says how to fix it."""
+
+
+class CompileError(Error, RuntimeError):
+    """A kernel could not be compiled."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return self.message
+        return f"{self.message}\n  at {self.location.describe()}"
+
+
+class UnsupportedError(CompileError):
+    """A kernel uses an op or a type that this backend does not compile."""
+
+
+class ToolchainError(CompileError):
+    """CuTeDSL, NVRTC or ptxas rejected a kernel, crashed or hung."""
+
+
+class LaunchError(Error, RuntimeError):
+    """The CUDA driver refused to load or launch a kernel."""
+
+
+class BackendWarning(UserWarning):
+    """Something was ignored or worked around, and the result is still right."""
