@@ -1,0 +1,1 @@
+"""Measurements of this backend beside the two that TileLang ships. See docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Turns the suite runner's results into a comparison of backends."""

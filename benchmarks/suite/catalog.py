@@ -1,0 +1,91 @@
+"""The suites, and their division into groups of files that can share a process."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks import sources
+
+FILES_PER_GROUP = 30
+
+
+@dataclass(frozen=True)
+class Suite:
+    source: str
+    """Its entry in the manifest."""
+    folders: tuple[str, ...]
+    one_package: bool = False
+    """Whether all its files can be imported together. TileLang's reuse module names from folder to folder."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Defaults for variables that the suite reads."""
+    test_environment: Mapping[str, str] = field(default_factory=dict)
+    """The same, for variables that only its tests need."""
+    apart: tuple[str, ...] = ()
+    """Files with so many cases that the others should not wait for them to be collected."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Modules that have moved since the suite was written."""
+    eager: tuple[str, ...] = ()
+    """Input generators under `torch.compile`, which would spend seconds in every worker on compiling them."""
+
+
+SUITES = {
+    "tk1": Suite(
+        "tk1",
+        ("tests",),
+        one_package=True,
+        environment={"TK_FULL_TEST": "1"},
+        aliases={"tilelang.utils.target": "tilelang.backend.target"},
+        eager=("generate_topk_idx",),
+    ),
+    "tk2": Suite(
+        "tk2",
+        ("tests",),
+        one_package=True,
+        test_environment={"TK_TEST_LEVEL": "2"},  # the only level with zero-token cases
+        apart=("test_swiglu_backward.py", "test_swiglu_forward.py"),
+    ),
+    "examples": Suite("tilelang", ("examples",)),
+    "language": Suite(
+        "tilelang", tuple(f"testing/python/{name}" for name in ("language", "issue", "kernel", "math", "debug", "cuda"))
+    ),
+}
+_NOT_TESTS = {"bitnet-1.58b"}  # the examples' own pytest.ini leaves it out
+
+
+@dataclass(frozen=True)
+class Group:
+    """Test files that one process collects."""
+
+    name: str
+    """The suite's name in results."""
+    root: Path
+    files: tuple[str, ...]
+    suite: Suite = field(compare=False)
+
+
+def groups(argument: str, sources_folder: Path) -> list[Group]:
+    """The groups of a suite given as NAME, as NAME=FOLDER for another copy of it, or as any FOLDER of tests."""
+    name, _, folder = argument.partition("=")
+    if name in SUITES:
+        suite = SUITES[name]
+        root = Path(folder).resolve() if folder else sources.fetch(suite.source, sources_folder)
+    else:
+        root = Path(argument).resolve()
+        name, suite = root.name, Suite("", (".",))
+    found = (path.relative_to(root) for part in suite.folders for path in (root / part).rglob("test_*.py"))
+    files = sorted((path for path in found if not _NOT_TESTS & set(path.parts)), key=lambda path: (path.parent, path))
+    if not files:
+        raise SystemExit(f"{argument}: expected one of {', '.join(SUITES)}, or a folder with test_*.py files.")
+    if suite.one_package:
+        parts = [[path for path in files if path.name not in suite.apart]]
+        parts += [[path] for path in files if path.name in suite.apart]
+        return [Group(name, root, tuple(map(str, part)), suite) for part in parts if part]
+    by_folder = [tuple(map(str, paths)) for _, paths in itertools.groupby(files, key=lambda path: path.parent)]
+    return [
+        Group(name, root, paths[start : start + FILES_PER_GROUP], suite)
+        for paths in by_folder
+        for start in range(0, len(paths), FILES_PER_GROUP)
+    ]

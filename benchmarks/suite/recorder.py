@@ -1,0 +1,122 @@
+"""Watches TileLang compile: which backend built each kernel, in how long, and which cases launch it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.backends import backend_of
+
+Note = dict[str, Any]
+
+
+class Recorder:
+    """Passes a note to `report` when a compile starts, when it ends, and at a kernel's first launch in each case."""
+
+    def __init__(self, report: Callable[[Note], None], keep_in: Path | None = None) -> None:
+        self._report = report
+        self._keep_in = keep_in
+        self._thread = threading.local()
+        self._launched: list[tuple[weakref.ref[Any], Note]] = []
+
+    def install(self, backend: str) -> None:
+        import tilelang
+        from tilelang.backend.module import BackendContext
+
+        jit: Any = sys.modules["tilelang.jit"]
+        jit.cached = self._compiling(jit.cached, is_method=False)
+        tilelang.JITKernel.__init__ = self._compiling(tilelang.JITKernel.__init__, is_method=True)
+        BackendContext.lower = self._lowering(BackendContext.lower)
+        if backend == "ours":
+            lowering: Any = importlib.import_module("tilelang_cutedsl.lowering")
+            lowering.lower = self._lowering(lowering.lower)
+
+    def start_case(self) -> None:
+        """Watch again for the kernels that earlier cases left in memory."""
+        launched, self._launched = self._launched, []
+        for reference, note in launched:
+            if (kernel := reference()) is not None:
+                self._watch_launch(kernel, {name: note[name] for name in ("name", "key", "backend")})
+
+    def _compiling(self, original: Callable[..., Any], is_method: bool) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def compile_kernel(*args: Any, **kwargs: Any) -> Any:
+            given = {**dict(zip(("func", "out_idx"), args[is_method:], strict=False)), **kwargs}
+            if getattr(self._thread, "note", None) is not None or not hasattr(given.get("func"), "buffer_map"):
+                return original(*args, **kwargs)
+            note = self._thread.note = self._describe(given)
+            self._report(note)  # in case the compile takes the process down
+            start = time.perf_counter()
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                self._thread.note = None
+            seconds = time.perf_counter() - start
+            kernel = args[0] if is_method else result
+            if getattr(kernel, "adapter", None) is not None:
+                note.update({"backend": backend_of(kernel), "compile_s" if "lowering_s" in note else "load_s": seconds})
+                self._report(note)
+                self._watch_launch(kernel, note)
+            return result
+
+        return compile_kernel
+
+    def _lowering(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def lower(*args: Any, **kwargs: Any) -> Any:
+            note = getattr(self._thread, "note", None)
+            if note is None:
+                return original(*args, **kwargs)
+            before, start = note.get("lowering_s", 0.0), time.perf_counter()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                note["lowering_s"] = before + time.perf_counter() - start  # replaces what nested calls added
+
+        return lower
+
+    def _watch_launch(self, kernel: Any, note: Note) -> None:
+        launch, reference = kernel.torch_function, weakref.ref(kernel)
+        pending = [True]
+
+        def first_launch(*args: Any, **kwargs: Any) -> Any:
+            if not pending:
+                return launch(*args, **kwargs)
+            pending.clear()
+            if (owner := reference()) is not None and owner.torch_function is first_launch:
+                owner.torch_function = launch
+            self._launched.append((reference, note))
+            self._report(note)
+            start = time.perf_counter()
+            result = launch(*args, **kwargs)
+            if "compile_s" in note:  # the built-in backend does most of its compiling here
+                self._report({**note, "first_launch_s": time.perf_counter() - start})
+            return result
+
+        kernel.torch_function = first_launch
+
+    def _describe(self, given: dict[str, Any]) -> Note:
+        from tilelang import tvm
+
+        func = given["func"]
+        name = str((func.attrs or {}).get("global_symbol", "main"))
+        key = f"{tvm.ir.structural_hash(func, map_free_vars=True) % 2**64:016x}"
+        if self._keep_in is not None and not (path := self._keep_in / key).exists():
+            configs = {getattr(key, "value", key): value for key, value in (given.get("pass_configs") or {}).items()}
+            options = {"out_idx": given.get("out_idx"), "compile_flags": given.get("compile_flags")}
+            with contextlib.suppress(Exception):  # a function that cannot be saved must not fail its test
+                content = {"name": name, **options, "pass_configs": configs, "func": tvm.ir.save_json(func)}
+                partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+                partial.write_text(json.dumps(content, default=str))
+                partial.replace(path)
+        return {"name": name, "key": key, "backend": None}
