@@ -1,1 +1,72 @@
-"""Compile TileLang kernels through CuTeDSL."""
+"""Compile TileLang kernels through CuTeDSL.
+
+Importing this package loads nothing heavy and switches nothing on.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tilelang_cutedsl.errors import (
+    BackendWarning,
+    CompileError,
+    Error,
+    LaunchError,
+    SetupError,
+    ToolchainError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Iterable, Mapping, Sequence
+
+    from tilelang_cutedsl.runtime import Kernel
+
+__all__ = [
+    "BackendWarning",
+    "CompileError",
+    "Error",
+    "LaunchError",
+    "SetupError",
+    "ToolchainError",
+    "UnsupportedError",
+    "compile",
+    "enable",
+    "load",
+]
+
+
+def enable() -> None:
+    """Do what TILELANG_TARGET=cutedsl does, for this process and those it starts. TileLang may be imported already."""
+    from tilelang_cutedsl import _switch
+
+    _switch.enable()
+
+
+def compile(
+    func: Any,
+    *,
+    arch: str | None = None,
+    out_idx: Sequence[int] | int | None = None,
+    pass_configs: Mapping[Any, Any] | None = None,
+    compile_flags: Iterable[str] | str | None = None,
+) -> Kernel:
+    """Compile a PrimFunc to a callable kernel with `.source`, `.ptx` and `.cubin`. Compiling needs no GPU.
+
+    `arch` is a name such as "sm_90a", by default that of the current GPU. The other arguments are those of
+    `tilelang.compile`. This works whether or not the backend is switched on, and leaves that as it is.
+    """
+    from tilelang_cutedsl import versions
+
+    versions.require(versions.TILELANG)
+    from tilelang_cutedsl.integration.kernel import compile_func
+
+    return compile_func(func, arch, out_idx, pass_configs, compile_flags)
+
+
+def load(path: str | os.PathLike[str]) -> Mapping[str, Kernel]:
+    """The kernels of a bundle, by name. Imports neither TileLang nor CuTeDSL."""
+    from tilelang_cutedsl.bundle.loading import LoadedBundle
+
+    return LoadedBundle(path)

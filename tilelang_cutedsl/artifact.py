@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
+
+from tilelang_cutedsl import container
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,29 @@ class Artifact:
     binary: Binary
     plan: Mapping[str, Any]
     """The launch plan, as JSON data."""
+
+    def to_bytes(self, key: str) -> bytes:
+        """The stored form. It names its key, so that a file cannot stand in for another."""
+        header = {
+            "key": key,
+            "name": self.name,
+            "arch": self.arch,
+            "source": self.source,
+            "ptx": self.binary.ptx,
+            "kernels": [asdict(kernel) for kernel in self.binary.kernels],
+            "plan": self.plan,
+        }
+        return container.pack("kernel", FORMAT_VERSION, header, self.binary.cubin)
+
+    @classmethod
+    def from_bytes(cls, key: str, content: bytes) -> Artifact:
+        """The artifact stored under `key`, or container.FormatError."""
+        header, cubin = container.unpack("kernel", FORMAT_VERSION, content)
+        try:
+            if header["key"] != key:
+                raise container.FormatError("holds another kernel than its name says")
+            kernels = tuple(KernelInfo(**{**k, "param_sizes": tuple(k["param_sizes"])}) for k in header["kernels"])
+            binary = Binary(header["ptx"], cubin, kernels)
+            return cls(header["name"], header["arch"], header["source"], binary, header["plan"])
+        except (KeyError, TypeError) as error:
+            raise container.FormatError(f"is damaged: {error!r}") from None

@@ -1,0 +1,66 @@
+"""What test_pool.py runs in workers."""
+
+import ctypes
+import os
+import time
+import warnings
+from pathlib import Path
+
+from tilelang_cutedsl.errors import BackendWarning, Location, UnsupportedError
+
+
+def preload():
+    pass
+
+
+def preload_slowly():
+    time.sleep(60)
+
+
+def preload_badly():
+    raise ImportError("no such compiler")
+
+
+def preload_impatiently():
+    from tilelang_cutedsl.toolchain import worker
+
+    worker.IDLE_SECONDS = 0.1
+
+
+def identify(seconds=0):
+    time.sleep(seconds)
+    return os.getpid(), os.getppid()
+
+
+def variable(name):
+    return os.environ.get(name)
+
+
+def echo(value):
+    return value
+
+
+def meet(folder, count):
+    """Returns only if `count` jobs run at once."""
+    Path(folder, str(os.getpid())).touch()
+    while len(os.listdir(folder)) < count:
+        time.sleep(0.005)
+
+
+def segfault():
+    os.write(2, b"last words\n")
+    ctypes.string_at(0)
+
+
+def hang(pid_file):
+    Path(pid_file).write_text(str(os.getpid()))
+    time.sleep(600)
+
+
+def refuse():
+    ctypes.CDLL(None).puts(b"printed from C")
+    raise UnsupportedError("no such op", Location("kernel.py", 7))
+
+
+def warn():
+    warnings.warn("flag ignored", BackendWarning, stacklevel=1)

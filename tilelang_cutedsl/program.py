@@ -1,0 +1,66 @@
+"""What is to be compiled, and its identity."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tilelang import tvm
+
+from tilelang_cutedsl.options import CompileOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    func: Any
+    """The PrimFunc."""
+    options: CompileOptions
+    out_idx: tuple[int, ...] = ()
+    """The parameters that a call allocates and returns, counted from 0."""
+
+    @property
+    def name(self) -> str:
+        return "".join(self.func.attrs["global_symbol"])
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The same in every process and, without line info, wherever the source file lies.
+
+        The printed form has the user's names, and the structural hash has the fields that the printer leaves out.
+        Neither is enough alone: the hash has only 64 weakly mixed bits.
+        """
+        if self.options.line_info:
+            identity = [str(tvm.ir.save_json(self.func))]
+        else:
+            identity = [self.func.script(show_meta=True), str(tvm.ir.structural_hash(self.func, map_free_vars=True))]
+        return hashlib.sha256("\0".join([*identity, json.dumps(self._settings())]).encode()).hexdigest()
+
+    def signature(self) -> str:
+        """The parameters in one line, to tell a kernel's variants apart."""
+        return f"{self.name}({', '.join(map(self._describe, self.func.params))})"
+
+    def to_json(self) -> str:
+        return json.dumps({"version": 1, "func": str(tvm.ir.save_json(self.func)), **self._settings()})
+
+    @classmethod
+    def from_json(cls, text: str) -> Program:
+        data = json.loads(text)
+        options = CompileOptions.create(data["arch"], data["pass_configs"], data["compile_flags"])
+        return cls(tvm.ir.load_json(data["func"]), options, tuple(data["out_idx"]))
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "arch": self.options.arch,
+            "pass_configs": dict(self.options.pass_configs),
+            "compile_flags": self.options.compile_flags,
+            "out_idx": self.out_idx,
+        }
+
+    def _describe(self, param: Any) -> str:
+        buffer = self.func.buffer_map.get(param)
+        if buffer is None:
+            return f"{param.name}: {param.dtype}"
+        return f"{buffer.name}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"

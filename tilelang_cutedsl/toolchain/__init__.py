@@ -1,0 +1,5 @@
+"""Emitted source -> PTX, cubin and resource use. CuTeDSL itself is loaded only in worker processes."""
+
+from tilelang_cutedsl.toolchain.jobs import build, start
+
+__all__ = ["build", "start"]

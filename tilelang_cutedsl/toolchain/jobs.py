@@ -1,0 +1,71 @@
+"""Builds, as jobs for the pool."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from tilelang_cutedsl import options, versions
+from tilelang_cutedsl.artifact import Binary
+from tilelang_cutedsl.errors import CompileError, ToolchainError
+from tilelang_cutedsl.toolchain import failure, worker
+from tilelang_cutedsl.toolchain.pool import JobError, Pool
+
+_REPRODUCE = '''\
+"""Compiles kernel.py in this process, and leaves the intermediate files in build/."""
+
+from pathlib import Path
+
+from tilelang_cutedsl.toolchain import dsl
+
+folder = Path(__file__).resolve().parent
+(folder / "build").mkdir(exist_ok=True)
+dsl.build((folder / "kernel.py").read_text(encoding="utf-8"), folder / "build")
+'''
+
+_pool = Pool(f"{__name__}:preload")
+
+
+def start() -> None:
+    """Load CuTeDSL in the background, so that it is ready when the first source is."""
+    if not worker.inside:
+        versions.require(versions.DSL)
+        _pool.start()
+
+
+def build(source: str, keep_dir: Path | None = None, time_limit: float | None = None) -> Binary:
+    """Compile an emitted module in a worker. `keep_dir` receives the MLIR and other intermediate files."""
+    if worker.inside:
+        return _build_here(source, keep_dir)
+    versions.require(versions.DSL)
+    limit = time_limit or options.compile_time_limit()
+    try:
+        return _pool.run(f"{__name__}:_build_here", source, keep_dir and keep_dir.absolute(), time_limit=limit)
+    except JobError as job:
+        if job.error is not None:
+            raise job.error from None
+        raise _report(source, f"CuTeDSL {job}", job.output) from None
+
+
+def preload() -> None:
+    from tilelang_cutedsl.toolchain import dsl
+
+    # A first compile imports and initialises much that later ones share. If it fails, so will they, and say why.
+    with contextlib.suppress(Exception):
+        dsl.warm_up()
+
+
+def _build_here(source: str, keep_dir: Path | None) -> Binary:
+    from tilelang_cutedsl.toolchain import dsl
+
+    try:
+        return dsl.build(source, keep_dir)
+    except Exception as error:
+        if isinstance(error, CompileError) and not isinstance(error, ToolchainError):
+            raise
+        reason = error.message if isinstance(error, ToolchainError) else f"{type(error).__name__}: {error}"
+        raise _report(source, reason, worker.printed(), error) from None
+
+
+def _report(source: str, reason: str, output: str, cause: BaseException | None = None) -> ToolchainError:
+    return failure.report(reason, output, {"kernel.py": source, "reproduce.py": _REPRODUCE}, cause)

@@ -1,0 +1,241 @@
+"""Worker processes for compiles.
+
+CuTeDSL holds the GIL, leaks memory and threads, and can crash or hang, so it never runs in the user's process.
+`multiprocessing` does not fit: it imports the user's main module again, and cannot kill one job.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+from tilelang_cutedsl import options
+from tilelang_cutedsl.errors import BackendWarning, SetupError
+
+JOBS_PER_WORKER = 40
+_START_SECONDS = 600
+_BOOTSTRAP = (
+    "import sys; descriptor, preload, *sys.path[:] = sys.argv[1:]; "
+    "from tilelang_cutedsl.toolchain.worker import serve; serve(int(descriptor), preload)"
+)
+
+
+class JobError(Exception):
+    """A job raised `error`, or, where that is None, its worker crashed or ran out of time."""
+
+    def __init__(self, reason: str, output: str, error: BaseException | None = None) -> None:
+        super().__init__(reason)
+        self.output = output
+        self.error = error
+
+
+class _WorkerGoneError(Exception):
+    """The worker ended before it took the job."""
+
+
+def _read(log: IO[bytes]) -> str:
+    return os.pread(log.fileno(), os.fstat(log.fileno()).st_size, 0).decode(errors="replace")
+
+
+def _readable(*sources: Any, seconds: float | None) -> bool:
+    poller = select.poll()
+    for source in sources:
+        poller.register(source, select.POLLIN)
+    return bool(poller.poll(None if seconds is None else min(seconds * 1000, 2**31 - 1)))
+
+
+class _Server:
+    """A forked child of the user's process keeps its parent's server, and asks it for workers of its own."""
+
+    def __init__(self, preload: str) -> None:
+        self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        path = [os.path.abspath(entry) for entry in sys.path]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), preload, *path],
+                pass_fds=[theirs.fileno()],
+                env=options.worker_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=self.log,
+            )
+
+    def is_alive(self) -> bool:
+        poller = select.poll()
+        poller.register(self.requests, select.POLLHUP)
+        return not poller.poll(0)
+
+    def is_ready(self) -> bool:
+        # Nobody reads the server's one message, so every forked child sees it too.
+        return _readable(self.requests, seconds=0) and self.is_alive()
+
+    def close(self) -> None:
+        self.requests.close()
+        self.log.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+
+
+class _Worker:
+    def __init__(self, server: _Server) -> None:
+        self.jobs = 0
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        ours, channel = socket.socketpair()
+        self._lifeline, lifeline = socket.socketpair()
+        for end in (ours, channel, lifeline):
+            end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
+        self._channel = Connection(ours.detach())
+        with channel, lifeline, contextlib.suppress(OSError):  # A dead server shows when the job is sent.
+            socket.send_fds(server.requests, [b"w"], [channel.fileno(), lifeline.fileno(), self._log.fileno()])
+
+    def run(self, function: str, arguments: tuple[Any, ...], time_limit: float | None) -> Any:
+        self._hand_over(function, arguments)
+        if not _readable(self._channel, self._lifeline, seconds=time_limit):
+            raise JobError(f"did not finish within {time_limit:g} s", _read(self._log))
+        try:
+            if not _readable(self._channel, seconds=0):
+                raise EOFError
+            value, error, notices = self._channel.recv()
+        except (EOFError, OSError):
+            raise JobError(self._cause_of_death(), _read(self._log)) from None
+        output = _read(self._log)
+        self._log.seek(0)
+        self._log.truncate()
+        for notice in notices:
+            warnings.warn(notice, BackendWarning, stacklevel=1)
+        if error is not None:
+            raise JobError(f"failed: {error}", output, error)
+        if output:
+            print(output, end="", file=sys.stderr)
+        return value
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_RDWR)
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the process without ending it, as a forked child must."""
+        for resource in (self._channel, self._lifeline, self._log):
+            resource.close()
+
+    def _hand_over(self, function: str, arguments: tuple[Any, ...]) -> None:
+        self.jobs += 1
+        try:
+            self._channel.send((function, arguments))
+            if not _readable(self._channel, seconds=_START_SECONDS):
+                raise SetupError(f"the compile worker did not start within {_START_SECONDS} s")
+            self._channel.recv()
+        except (EOFError, OSError):
+            raise _WorkerGoneError from None
+
+    def _cause_of_death(self) -> str:
+        status = 0
+        with contextlib.suppress(OSError, ValueError):
+            status = int(self._lifeline.recv(16)) if _readable(self._lifeline, seconds=5) else 0
+        if status < 0:
+            return f"crashed ({signal.strsignal(-status)})"
+        return f"crashed (exit status {status})" if status else "crashed"
+
+
+class Pool:
+    """Runs functions, named "module:function", in processes forked from a server that has called `preload`."""
+
+    def __init__(self, preload: str) -> None:
+        self._preload = preload
+        self._server: _Server | None = None
+        self._workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
+        self._forget_workers()
+        os.register_at_fork(after_in_child=self._forget_workers)
+        atexit.register(self.close)
+
+    def start(self) -> None:
+        """Have a worker ready soon. Returns at once."""
+        with self._lock:
+            if self._server is None or not self._server.is_alive():
+                self._idle.append(self._new_worker())
+
+    def is_ready(self) -> bool:
+        """Whether a job would start without waiting for the server to load."""
+        with self._lock:
+            return self._server is not None and self._server.is_ready()
+
+    def run(self, function: str, *arguments: Any, time_limit: float | None = None) -> Any:
+        """The function's result, or JobError. Safe from any thread; waits while every worker is busy."""
+        with self._slot():
+            # An idle worker, and after it an idle server, may end just as the job is sent.
+            for fresh in (False, True, True):
+                with contextlib.suppress(_WorkerGoneError), self._borrow(fresh) as worker:
+                    return worker.run(function, arguments, time_limit)
+        with self._lock:
+            output = _read(self._server.log) if self._server else ""
+        raise SetupError(f"the compile worker could not start. Run `tilelang-cutedsl doctor`. It printed:\n{output}")
+
+    def close(self) -> None:
+        """End the idle workers and the server. The next job starts them again."""
+        with self._lock:
+            self._drop_server()
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        limit = options.worker_count()
+        with self._lock:
+            self._lock.wait_for(lambda: self._busy < limit)
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy -= 1
+                self._lock.notify()
+
+    @contextlib.contextmanager
+    def _borrow(self, fresh: bool) -> Iterator[_Worker]:
+        with self._lock:
+            worker = self._idle.pop() if self._idle and not fresh else self._new_worker()
+        try:
+            yield worker
+        except BaseException:
+            worker.kill()  # After a failure its state is unknown, and after Ctrl-C it is still busy.
+            raise
+        with self._lock:
+            if worker.jobs >= JOBS_PER_WORKER:
+                worker.kill()
+                worker = self._new_worker()
+            self._idle.append(worker)
+
+    def _new_worker(self) -> _Worker:
+        if self._server is None or not self._server.is_alive():
+            self._drop_server()
+            self._server = _Server(self._preload)
+        worker = _Worker(self._server)
+        self._workers.add(worker)
+        return worker
+
+    def _drop_server(self) -> None:
+        while self._idle:
+            self._idle.pop().kill()
+        if self._server is not None:
+            self._server.close()
+            self._server = None
+
+    def _forget_workers(self) -> None:
+        for worker in list(self._workers):
+            worker.release()
+        self._lock = threading.Condition()
+        self._idle: list[_Worker] = []
+        self._busy = 0

@@ -1,0 +1,32 @@
+"""cubin -> SASS text, through nvdisasm."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tilelang_cutedsl.errors import SetupError, ToolchainError
+
+
+def find_nvdisasm() -> str | None:
+    """The wheel's copy comes first, because a toolkit's may be older than the cubin."""
+    from_wheel = (path for entry in sys.path for path in Path(entry).glob("nvidia/cu*/bin/nvdisasm"))
+    found = next(from_wheel, None) or shutil.which("nvdisasm") or shutil.which("/usr/local/cuda/bin/nvdisasm")
+    return str(found) if found else None
+
+
+def disassemble(cubin: bytes) -> str:
+    tool = find_nvdisasm()
+    if tool is None:
+        raise SetupError("showing SASS needs nvdisasm. Run: pip install nvidia-cuda-nvdisasm")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [tool, "--print-code", "--print-line-info", file.name]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise ToolchainError(f"{tool} failed: {result.stderr.strip()}")
+    return result.stdout
