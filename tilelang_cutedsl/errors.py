@@ -47,6 +47,13 @@ class ToolchainError(CompileError):
     """CuTeDSL, NVRTC or ptxas rejected a kernel, crashed or hung."""
 
 
+class ArgumentError(Error, RuntimeError, ValueError, TypeError):
+    """A kernel was called with arguments that it cannot take; nothing was launched.
+
+    TileLang's backends raise any of the three built-in bases for these mistakes, so callers catch any of them.
+    """
+
+
 class LaunchError(Error, RuntimeError):
     """The CUDA driver refused to load or launch a kernel."""
 

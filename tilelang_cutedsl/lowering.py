@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tilelang import tvm
+from tilelang import transform, tvm
 from tilelang.backend.module import create_backend_context
-from tilelang.engine.lower import _prepare_device_codegen_mod, lower_to_host_device_ir
+from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
 
 from tilelang_cutedsl.options import CompileOptions
 
@@ -17,13 +17,23 @@ class Lowered:
     func: Any
     """The PrimFunc that was lowered."""
     host: Any
-    """IRModule: argument checks and launches."""
+    """IRModule: the launches, in a function that still has the program's parameters and buffers."""
     device: Any
     """IRModule: one function per kernel, as the CUDA code generator would receive it."""
 
 
 def lower(func: Any, options: CompileOptions) -> Lowered:
     context = create_backend_context({"kind": "cuda", "arch": options.arch}, None, "tvm_ffi")
+    # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
+    unpacked = func.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
     with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target:
-        host, device, *_ = lower_to_host_device_ir(func, context)
+        mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
+        host, device = _split(mod, str(func.attrs["global_symbol"]))
         return Lowered(func, host, _prepare_device_codegen_mod(device))
+
+
+def _split(mod: Any, entry: str) -> tuple[Any, Any]:
+    """Move the entry function to the host, as MakePackedAPI would have, so that its calls become launches."""
+    mod[mod.get_global_var(entry)] = mod[entry].with_attr("target", mod[entry].attrs["target"].host)
+    mod = transform.LowerDeviceKernelLaunch()(mod)
+    return tvm.tirx.transform.Filter(get_host_call())(mod), tvm.tirx.transform.Filter(is_device_call)(mod)

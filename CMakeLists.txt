@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(tilelang_cutedsl LANGUAGES CXX)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+Python_add_library(_launcher MODULE WITH_SOABI
+  src/arguments.cc
+  src/call.cc
+  src/driver.cc
+  src/dtype.cc
+  src/expression.cc
+  src/launch.cc
+  src/module.cc
+  src/plan_reader.cc
+  src/platform.cc
+)
+target_compile_features(_launcher PRIVATE cxx_std_17)
+target_compile_options(_launcher PRIVATE -Wall -Wextra $<$<CONFIG:Release>:-O2>)
+target_link_libraries(_launcher PRIVATE ${CMAKE_DL_LIBS})
+# One translation unit: the headers are parsed once, and the launch path inlines across files.
+set_target_properties(_launcher PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden)
+
+install(TARGETS _launcher LIBRARY DESTINATION tilelang_cutedsl/runtime)

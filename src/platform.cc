@@ -1,0 +1,87 @@
+#include "platform.h"
+
+#include <algorithm>
+
+namespace launcher {
+namespace {
+
+Ref Hook(PyObject* hooks, const char* name) { return Ref(PyObject_GetAttrString(hooks, name)); }
+
+const dlpack::ExchangeApi* FindExchangeApi(PyObject* capsule) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (!PyCapsule_IsValid(capsule, kName)) return nullptr;
+  const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule, kName));
+  return api->major == dlpack::kMajorVersion && api->view ? api : nullptr;
+}
+
+}  // namespace
+
+Platform::Platform(PyObject* hooks)
+    : driver(AsString(Hook(hooks, "driver").get())),
+      tensor_type_(Hook(hooks, "tensor_type")),
+      describe_(Hook(hooks, "describe")),
+      current_device_(Hook(hooks, "current_device")),
+      current_stream_(Hook(hooks, "current_stream")),
+      dtype_(Hook(hooks, "dtype")),
+      empty_(Hook(hooks, "empty")),
+      empty_on_current_device_(Hook(hooks, "empty_on_current_device")),
+      exchange_(FindExchangeApi(Hook(hooks, "exchange_api").get())) {
+  if (!PyType_Check(tensor_type_.get())) Fail(Fault::kSetup, "tensor_type must be a class");
+}
+
+bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch) const {
+  if (exchange_ && IsTorchTensor(object)) {
+    if (exchange_->view(object, &view)) throw PythonError{};
+    return true;
+  }
+  const Ref description(PyObject_CallOneArg(describe_.get(), object));
+  if (description.get() == Py_None) return false;
+  PyObject *address, *extents;
+  const char* dtype;
+  if (!PyArg_ParseTuple(description.get(), "OiisO!", &address, &view.device_type, &view.device_id, &dtype,
+                        &PyTuple_Type, &extents)) {
+    throw PythonError{};
+  }
+  scratch.resize(PyTuple_GET_SIZE(extents));
+  for (size_t i = 0; i < scratch.size(); ++i) scratch[i] = AsInt64(PyTuple_GET_ITEM(extents, i));
+  view.data = AsPointer(address);
+  view.byte_offset = 0;
+  view.dtype = FindDType(dtype).value_or(dlpack::DType{255, 0, 0});
+  view.rank = int32_t(scratch.size() / 2);
+  view.shape = scratch.data();
+  view.strides = scratch.data() + view.rank;
+  return true;
+}
+
+int Platform::CurrentDevice() const { return int(AsInt64(Ref(PyObject_CallNoArgs(current_device_.get())).get())); }
+
+cu::Stream Platform::CurrentStream(int device) const {
+  if (!exchange_) return AsPointer(Ref(PyObject_CallFunction(current_stream_.get(), "i", device)).get());
+  cu::Stream stream = nullptr;
+  if (exchange_->current_stream(dlpack::kCuda, device, &stream)) throw PythonError{};
+  return stream;
+}
+
+Ref Platform::TorchDType(dlpack::DType dtype) const {
+  return Ref(PyObject_CallFunction(dtype_.get(), "s", DTypeName(dtype).c_str()));
+}
+
+Ref Platform::Empty(const int64_t* shape, size_t rank, PyObject* dtype, int device) const {
+  const Ref sizes(PyTuple_New(rank));
+  for (size_t i = 0; i < rank; ++i) PyTuple_SET_ITEM(sizes.get(), i, Ref(PyLong_FromLongLong(shape[i])).release());
+  if (empty_on_current_device_.get() == Py_None || CurrentDevice() != device) {
+    return Ref(PyObject_CallFunction(empty_.get(), "OOi", sizes.get(), dtype, device));
+  }
+  const Ref strides(PyTuple_New(rank));
+  int64_t stride = 1;
+  for (size_t i = rank; i-- > 0;) {
+    PyTuple_SET_ITEM(strides.get(), i, Ref(PyLong_FromLongLong(stride)).release());
+    if (__builtin_mul_overflow(stride, std::max<int64_t>(shape[i], 1), &stride)) {
+      Fail(Fault::kArgument, "cannot allocate a tensor of shape ", TupleText(shape, rank));
+    }
+  }
+  PyObject* args[] = {sizes.get(), strides.get(), dtype};
+  return Ref(PyObject_Vectorcall(empty_on_current_device_.get(), args, 3, nullptr));
+}
+
+}  // namespace launcher

@@ -1,0 +1,34 @@
+// Everything outside the launcher that a call touches: the driver, and torch through `runtime.hooks.Hooks`.
+#pragma once
+
+#include <vector>
+
+#include "driver.h"
+#include "dtype.h"
+
+namespace launcher {
+
+// Its methods need the GIL, and may release it.
+class Platform {
+ public:
+  explicit Platform(PyObject* hooks);
+
+  bool IsTorchTensor(PyObject* object) const { return PyObject_TypeCheck(object, (PyTypeObject*)tensor_type_.get()); }
+  // False if `object` is not a tensor. The shape and strides, which may point into `scratch`, must be copied before
+  // any Python code runs.
+  bool View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch) const;
+  int CurrentDevice() const;
+  cu::Stream CurrentStream(int device) const;
+  // The torch.dtype that holds a DLPack one.
+  Ref TorchDType(dlpack::DType dtype) const;
+  // A contiguous, uninitialised tensor.
+  Ref Empty(const int64_t* shape, size_t rank, PyObject* dtype, int device) const;
+
+  Driver driver;
+
+ private:
+  Ref tensor_type_, describe_, current_device_, current_stream_, dtype_, empty_, empty_on_current_device_;
+  const dlpack::ExchangeApi* exchange_ = nullptr;
+};
+
+}  // namespace launcher

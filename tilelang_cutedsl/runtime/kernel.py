@@ -1,0 +1,50 @@
+"""A compiled program that can be called."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.runtime import _launcher, hooks
+from tilelang_cutedsl.runtime.signature import Parameter, read_parameters
+
+
+class Kernel:
+    """Call it with every parameter that is not an output. It returns the only output, or a list of them.
+
+    Creating one needs no GPU: the code is loaded on each device when it is first launched there.
+    """
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        self.launch = _launcher.Launcher(dict(artifact.plan), artifact.binary.cubin, artifact.arch, hooks.connect)
+        """The native callable behind `__call__`."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.launch(*args)
+
+    @property
+    def source(self) -> str:
+        """The emitted CuTeDSL module."""
+        return self.artifact.source
+
+    @property
+    def ptx(self) -> str:
+        return self.artifact.binary.ptx
+
+    @property
+    def cubin(self) -> bytes:
+        return self.artifact.binary.cubin
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """All of the program's parameters, outputs included."""
+        return read_parameters(self.artifact.plan)
+
+    def __reduce__(self) -> tuple[type[Kernel], tuple[Artifact]]:
+        return type(self), (self.artifact,)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(param.name for param in self.parameters if not param.output)
+        return f"<Kernel {self.artifact.name}({inputs}) for {self.artifact.arch}>"
