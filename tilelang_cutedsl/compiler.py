@@ -14,7 +14,7 @@ from typing import Any
 from tilelang_cutedsl import bundle, cache, container, emit, host, ir, lowering, passes, sample, toolchain
 from tilelang_cutedsl import options as settings
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.errors import ToolchainError
+from tilelang_cutedsl.errors import ToolchainError, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain import failure, jobs
@@ -26,7 +26,13 @@ _log = logging.getLogger("tilelang.cutedsl")
 
 def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
     """The CuTeDSL module for a lowered program's kernels."""
-    return emit.emit_module(passes.legalize(ir.read_module(lowered.device), options), options)
+    try:
+        return ir.with_deep_stack(
+            lambda: emit.emit_module(passes.legalize(ir.read_module(lowered.device, lowered.func)), options)
+        )
+    except emit.UnsupportedCall as error:
+        # Lowering keeps the lines of most statements, but the program as written has them all.
+        raise UnsupportedError(error.message, ir.find_call(lowered.func, error.op) or error.location) from None
 
 
 def compile_program(

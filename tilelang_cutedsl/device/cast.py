@@ -1,0 +1,82 @@
+"""Conversions between element types. They round to nearest even; float to integer truncates."""
+
+from __future__ import annotations
+
+from tilelang_cutedsl.device import narrow_floats, trace
+from tilelang_cutedsl.device.trace import op
+from tilelang_cutedsl.device.values import Type, Value, bf16, boolean, f16, f32, i8, i32, select, tf32, u8, u16, u32
+from tilelang_cutedsl.device.vectors import map_lanes, reinterpret, vector, words_of
+
+
+def convert(value: Value, to: Type) -> Value:
+    source = value.type
+    if to is boolean:
+        return value != 0
+    if source.is_integer and source.bits == 4:
+        return to(map_lanes(_widen_nibble, value))
+    if to.is_integer and to.bits == 4:
+        return map_lanes(lambda lane: Value((u8(i32(lane)) & 15).raw, to), value)
+    if source.is_packed:
+        return to(narrow_floats.decode(value, to))
+    if to.is_packed:
+        return narrow_floats.encode(value, to)
+    if source is tf32:
+        return to(reinterpret(reinterpret(value, u32) & 0xFFFFE000, f32))
+    if to is tf32:
+        return narrow_floats.round_to_tf32(f32(value))
+    if source.kind == "float":
+        return _from_float(value, to)
+    return _to_float(value, to) if to.kind == "float" else _resize(value, to)
+
+
+def _apply(name: str, value: Value, to: Type) -> Value:
+    return Value(op(name, to.mlir(value.lanes), value.raw), to, value.lanes)
+
+
+def _widen_nibble(nibble: Value) -> Value:
+    return Value(nibble.raw, i8) << 4 >> 4 if nibble.type.kind == "int" else Value(nibble.raw, u8)
+
+
+def _resize(value: Value, to: Type) -> Value:
+    if value.type is not boolean and value.type.bits >= to.bits:
+        return _apply("llvm.trunc", value, to) if value.type.bits > to.bits else Value(value.raw, to, value.lanes)
+    if value.type.kind != "int":
+        return _apply("llvm.zext", value, to)
+    widened = _apply("llvm.sext", value, to)
+    widened.terms = (value,) if to.kind == "int" else ()
+    return widened
+
+
+def _to_float(value: Value, to: Type) -> Value:
+    if to.bits == 16:
+        return to(f32(value))
+    return _apply("llvm.sitofp" if value.type.kind == "int" else "llvm.uitofp", value, to)
+
+
+def _from_float(value: Value, to: Type) -> Value:
+    if value.type is bf16:
+        return to(_widen_bf16(value))
+    if value.type is f16 or (value.type is not f32 and to.bits == 16 and to.kind == "float"):
+        return to(_apply("llvm.fpext" if value.type is f16 else "llvm.fptrunc", value, f32))
+    if to is bf16 and not trace.current().sm:
+        return _round_to_bf16(value)
+    if to.kind == "float":
+        return _apply("llvm.fpext" if to.bits > value.type.bits else "llvm.fptrunc", value, to)
+    if to.bits < 32:
+        return to(i32(value))
+    return _apply("llvm.fptosi" if to.kind == "int" else "llvm.fptoui", value, to)
+
+
+def _widen_bf16(value: Value) -> Value:
+    """A shift or a mask of the packed word takes one instruction, where LLVM's `fpext` takes two."""
+    if value.lanes % 2:
+        return reinterpret(u32(reinterpret(value, u16)) << 16, f32)
+    halves = (half for word in words_of(value) for half in (word << 16, word & 0xFFFF0000))
+    return vector(*(reinterpret(half, f32) for half in halves))
+
+
+def _round_to_bf16(value: Value) -> Value:
+    """The host's JIT has no library routine for it."""
+    bits = reinterpret(value, u32)
+    rounded = select(value != value, 0x7FFF, bits + 0x7FFF + (bits >> 16 & 1) >> 16)
+    return reinterpret(u16(rounded), bf16)

@@ -1,0 +1,96 @@
+"""The whole module: kernels, the function that launches them, and the one that compiles it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.dtypes import HANDLE
+from tilelang_cutedsl.emit import ops  # noqa: F401 - importing it fills the rule tables
+from tilelang_cutedsl.emit.code import Code
+from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.emit.flags import Settings, resolve_settings
+from tilelang_cutedsl.emit.names import Names
+from tilelang_cutedsl.emit.statements import Statements
+from tilelang_cutedsl.options import CompileOptions
+
+
+class _Emitted(NamedTuple):
+    definition: list[str]
+    launch: list[str]
+    fakes: dict[str, Code]
+    """The parameters that it adds to `launch`, and what stands in for each when compiling."""
+
+
+def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
+    settings, used_types, module_names = resolve_settings(options), set[str](), Names()
+    functions = [module_names.fresh(kernel.name, ascii_only=True) for kernel in kernels]
+    emitted = [_kernel(*pair, settings, module_names, used_types) for pair in zip(kernels, functions, strict=True)]
+    fakes = {name: fake for kernel in emitted for name, fake in kernel.fakes.items()}
+    target = ", ".join([repr(settings.arch), *(f"{k}={v!r}" for k, v in settings.target_keywords().items())])
+    lines = [
+        '"""Generated from TileLang by tilelang-cutedsl. `build(directory)` compiles it; no GPU is needed."""',
+        "",
+        "import cutlass.cute as cute",
+        "",
+        "from tilelang_cutedsl import device as tl",
+        *([f"from tilelang_cutedsl.device import {', '.join(sorted(used_types))}"] if used_types else []),
+        "",
+        f"TARGET = tl.Target({target})",
+        f"KERNELS = {tuple(kernel.name for kernel in kernels)!r}",
+        *(line for kernel in emitted for line in ("", "", *kernel.definition)),
+        "",
+        "",
+        "@cute.jit(preprocess=False)",
+        f"def launch({', '.join(['grid', *fakes])}):",
+        '    """Fixes each kernel\'s parameters and block. Grids and shared memory come from the launch plan."""',
+        *(line for kernel in emitted for line in kernel.launch),
+        "",
+        "",
+        "def build(directory):",
+        "    fakes = (",
+        "        tl.fake_grid(),",
+        *(f"        {fake},  # {name}" for name, fake in fakes.items()),
+        "    )",
+        "    return tl.build(launch, fakes, TARGET, directory)",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _kernel(
+    kernel: ir.Kernel, function: str, settings: Settings, module_names: Names, used_types: set[str]
+) -> _Emitted:
+    emit = Expressions(kernel, settings, Names(), used_types)
+    body = Statements(emit)
+    body.line("@cute.kernel(preprocess=False)")
+    body.line("@tl.kernel_body(TARGET)")
+    body.line(f"def {function}({', '.join(emit.define(param.var) for param in kernel.params)}):")
+    body.block(kernel.body)
+
+    fakes: dict[str, Code] = {}
+    arguments = [_argument(emit, param, module_names, fakes) for param in kernel.params]
+    bounds = f"block={kernel.threads}, min_blocks_per_mp={kernel.min_blocks_per_sm}"
+    if kernel.threads is None:
+        bounds = "block=grid, max_number_threads=(1024, 1, 1)"
+    cluster = f", cluster={kernel.cluster}" if kernel.cluster else ""
+    launch = [
+        f"    tl.name_kernel({function}, {function!r})",
+        f"    {function}(",
+        *(f"        {argument}," for argument in arguments),
+        f"    ).launch(grid=grid, {bounds}{cluster})",
+    ]
+    return _Emitted(body.lines, launch, fakes)
+
+
+def _argument(emit: Expressions, param: ir.Param, names: Names, fakes: dict[str, Code]) -> Code:
+    var = param.var
+    if var.scope == "grid_constant":
+        return emit.call("tensor_map_argument")
+    name = names.fresh(var.name, ascii_only=True)
+    if var.dtype != HANDLE:
+        fakes[name] = emit.call("fake_scalar", var.dtype)
+        return emit.call("scalar_argument", Code(name), var.dtype)
+    fakes[name] = emit.call("fake_tensor", emit.pointee(var), param.shape)
+    promises = {promise: True for promise in ("noalias", "readonly") if getattr(param, promise)}
+    return emit.call("tensor_argument", Code(name), emit.pointee(var), **promises)

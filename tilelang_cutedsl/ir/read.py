@@ -1,0 +1,181 @@
+"""Device PrimFuncs -> kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tilelang_cutedsl import dtypes
+from tilelang_cutedsl.errors import CompileError, UnsupportedError
+from tilelang_cutedsl.ir import nodes as n
+from tilelang_cutedsl.ir.locate import location_of, location_of_span
+from tilelang_cutedsl.ir.read_expr import ExprReader, read_dtype
+
+__all__ = ["read_dtype", "read_module"]
+
+_JUMPS: dict[str, Any] = {
+    "tl.loop_break": "break",
+    "tirx.break_loop": "break",
+    "tirx.continue_loop": "continue",
+    "tirx.thread_return": "return",
+}
+_KEPT_ATTRS = ("threadblock_swizzle_pattern", "fragment_shape", "fragment_layout")
+_UNROLLED_LOOP = 3  # tirx.ForKind.UNROLLED
+
+
+def read_module(device: Any, program: Any = None) -> tuple[n.Kernel, ...]:
+    """The kernels of a device IRModule, by name. `program`, the user's PrimFunc, gives the tensors' shapes."""
+    buffers = program.buffer_map.values() if program is not None else ()
+    shapes = {str(b.data.name): tuple(getattr(e, "value", None) for e in b.shape) for b in buffers}
+    shapes = {name: tuple(e if isinstance(e, int) else None for e in shape) for name, shape in shapes.items()}
+    kernels = (_KernelReader(func).read(shapes) for func in device.functions.values())
+    return tuple(sorted(kernels, key=lambda kernel: kernel.name))
+
+
+class _KernelReader(ExprReader):
+    def __init__(self, func: Any) -> None:
+        super().__init__()
+        self.func = func
+        self.location = location_of_span(func.span)
+        self.extents: dict[str, int | None] = {}
+        self.unroll_factors: dict[n.Var, int] = {}
+        self.min_blocks_per_sm = 1
+        self.imported_sources: list[str] = []
+
+    def read(self, shapes: dict[str, tuple[int | None, ...]]) -> n.Kernel:
+        attrs, location = self.func.attrs, self.location
+        try:
+            if "code_block_source" in attrs:
+                raise UnsupportedError(
+                    "a kernel given wholly as CUDA source (T.CUDASourceCodeKernel) has no TIR to compile; "
+                    'keep target="cuda" for it'
+                )
+            params, body = tuple(self._params(shapes)), self._block(self.func.body)
+        except CompileError as error:
+            raise type(error)(error.message, error.location or self.location) from None
+        x, y, z = (self.extents.get(f"threadIdx.{axis}", 1) for axis in "xyz")
+        return n.Kernel(
+            name=str(attrs["global_symbol"]),
+            params=params,
+            body=body,
+            threads=(x, y, z) if x and y and z else None,
+            min_blocks_per_sm=self.min_blocks_per_sm,
+            cluster=tuple(map(int, attrs["cluster_dims"])) if "cluster_dims" in attrs else None,
+            imported_source="\n".join(dict.fromkeys(self.imported_sources)),
+            location=location,
+        )
+
+    def _params(self, shapes: dict[str, tuple[int | None, ...]]) -> Iterator[n.Param]:
+        attrs = self.func.attrs
+        # After a PDL wait, memory changes under the kernel: without noalias, loads cannot move above the wait.
+        noalias = bool(attrs.get("tirx.noalias", False)) and not attrs.get("has_cuda_pdl_sync", False)
+        may_alias = {self.var(var) for var in attrs.get("tl.non_restrict_params", ())}
+        readonly = {int(index) for index in attrs.get("tl.readonly_param_indices", ())}
+        for index, var in enumerate(map(self.var, self.func.params)):
+            yield n.Param(var, index in readonly, noalias and var not in may_alias, shapes.get(var.name, ()))
+
+    def _block(self, stmt: Any) -> n.Block:
+        block: list[n.Stmt] = []
+        pending = [] if stmt is None else [stmt]
+        while pending:
+            stmt = pending.pop()
+            kind = type(stmt).__name__
+            if kind == "SeqStmt":
+                pending += reversed(list(stmt.seq))
+            elif kind != "DeclBuffer":
+                self.location = location = location_of(stmt) or self.location
+                node = self._stmt(stmt, kind)
+                if node is not None:
+                    node.location = location
+                    block.append(node)
+                if kind == "AttrStmt":
+                    pending.append(stmt.body)
+        return tuple(block)
+
+    def _stmt(self, stmt: Any, kind: str) -> n.Stmt | None:
+        match kind:
+            case "BufferStore":
+                return n.Store(self.var(stmt.buffer.data), self.index(stmt), self.expr(stmt.value))
+            case "Bind":
+                return n.Bind(self.var(stmt.var), self.expr(stmt.value))
+            case "Evaluate":
+                return _evaluate(self.expr(stmt.value))
+            case "IfThenElse":
+                return n.If(self.expr(stmt.condition), self._block(stmt.then_case), self._block(stmt.else_case))
+            case "For":
+                return self._for(stmt)
+            case "While":
+                return n.While(self.expr(stmt.condition), self._block(stmt.body))
+            case "AllocBuffer":
+                return self._alloc(stmt)
+            case "AttrStmt":
+                return self._attr(stmt)
+            case "AssertStmt":
+                message = n.Text(dtypes.HANDLE, "".join(str(part.value) for part in stmt.message_parts))
+                return n.Evaluate(
+                    n.Call(dtypes.VOID, "tl.device_assert_with_msg", (self.expr(stmt.condition), message))
+                )
+        raise UnsupportedError(f"the TIR statement {kind} is not supported")
+
+    def _for(self, loop: Any) -> n.For:
+        var, start, extent = self.var(loop.loop_var), self.expr(loop.min), self.expr(loop.extent)
+        match start, extent:
+            case n.Const(value=0), _:
+                stop = extent
+            case n.Const(value=first), n.Const(value=count):
+                stop = n.Const(var.dtype, first + count)
+            case _:
+                stop = n.Binary(var.dtype, "+", _as(var.dtype, start), _as(var.dtype, extent))
+        step = n.Const(var.dtype, 1) if loop.step is None else self.expr(loop.step)
+        unroll = int(loop.kind) == _UNROLLED_LOOP and self.unroll_factors.get(var, True)
+        start, stop, step = (_as(var.dtype, bound) for bound in (start, stop, step))
+        return n.For(var, start, stop, step, self._block(loop.body), unroll)
+
+    def _alloc(self, alloc: Any) -> n.Alloc:
+        buffer = alloc.buffer
+        var, dtype = self.var(buffer.data), read_dtype(str(buffer.dtype))
+        var.pointee = dtype.element
+        if var.scope == "shared.dyn":
+            return n.Alloc(var, None)
+        extents = [self.expr(extent) for extent in buffer.shape]
+        if not all(isinstance(extent, n.Const) for extent in extents):
+            raise UnsupportedError(f"{var.scope} buffer {var.name!r} needs a constant size")
+        size = math.prod(int(extent.value) for extent in extents if isinstance(extent, n.Const)) * dtype.lanes
+        if var.scope != "local.var":
+            return n.Alloc(var, size)
+        initial = alloc.annotations.get("tl.local_var_init")
+        value = n.Const(dtype.element, 0) if initial is None else self.expr(initial)
+        if value.dtype.lanes < dtype.lanes:
+            value = n.Broadcast(value.dtype.with_lanes(dtype.lanes), value)
+        return n.Alloc(var, dtype.lanes, _as(dtype, value))
+
+    def _attr(self, attr: Any) -> n.Stmt | None:
+        key = str(attr.attr_key)
+        match key:
+            case "thread_extent":
+                tag, extent = str(attr.node.thread_tag), self.expr(attr.value)
+                self.extents[tag] = int(extent.value) if isinstance(extent, n.Const) else None
+                var = self.var(attr.node.var)
+                index = n.Call(dtypes.I32, "launch_index", (n.Text(dtypes.HANDLE, tag), extent))
+                return n.Bind(var, _as(var.dtype, index))
+            case "pragma_import_c":
+                self.imported_sources.append(str(attr.value.value))
+            case "pragma_unroll_factor":
+                self.unroll_factors[self.var(attr.node)] = int(attr.value)
+            case "tl.min_blocks_per_sm":
+                self.min_blocks_per_sm = int(attr.value)
+            case _ if key in _KEPT_ATTRS:
+                subject = self.var(attr.node) if type(attr.node).__name__ == "Var" else None
+                return n.Attr(key, subject, self.expr(attr.value))
+        return None
+
+
+def _evaluate(value: n.Expr) -> n.Stmt | None:
+    if isinstance(value, n.Call) and value.op in _JUMPS:
+        return n.Jump(_JUMPS[value.op])
+    return None if isinstance(value, (n.Const, n.Var)) else n.Evaluate(value)
+
+
+def _as(dtype: dtypes.DType, value: n.Expr) -> n.Expr:
+    return value if value.dtype == dtype else n.Cast(dtype, value)

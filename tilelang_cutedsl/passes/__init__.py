@@ -1,0 +1,37 @@
+"""Rewrites that leave a kernel in the form that the emitter prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.passes.aliasing import infer_aliasing
+from tilelang_cutedsl.passes.deep_expressions import split_deep_expressions
+from tilelang_cutedsl.passes.hoist_lets import hoist_lets
+from tilelang_cutedsl.passes.inline_constants import inline_constants
+from tilelang_cutedsl.passes.integer_promotion import promote_integers
+from tilelang_cutedsl.passes.operand_types import match_operand_types
+from tilelang_cutedsl.passes.pointer_values import lower_pointer_values
+from tilelang_cutedsl.passes.unused import drop_unused
+from tilelang_cutedsl.passes.verify import verify
+
+PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
+    lower_pointer_values,
+    promote_integers,
+    match_operand_types,
+    split_deep_expressions,
+    hoist_lets,
+    inline_constants,
+    drop_unused,
+    infer_aliasing,
+    verify,
+)
+
+
+def legalize(kernels: Iterable[ir.Kernel]) -> tuple[ir.Kernel, ...]:
+    legal = []
+    for kernel in kernels:
+        for rewrite in PIPELINE:
+            kernel = rewrite(kernel)
+        legal.append(kernel)
+    return tuple(legal)

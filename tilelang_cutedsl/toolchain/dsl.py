@@ -1,0 +1,60 @@
+"""Compile an emitted module in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import re
+import tempfile
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+from tilelang_cutedsl.artifact import Binary
+from tilelang_cutedsl.errors import CompileError, ToolchainError
+from tilelang_cutedsl.toolchain.cubin import describe_kernel
+
+
+@contextlib.contextmanager
+def loaded(source: str, directory: Path) -> Iterator[types.ModuleType]:
+    """The module, run from a file in `directory` since kernels are staged from their source. Nothing else keeps it."""
+    path = directory / "kernel.py"
+    path.write_text(source, encoding="utf-8")
+    module = types.ModuleType("tilelang_cutedsl_kernel")
+    module.__file__ = str(path)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
+        yield module
+    finally:
+        linecache.cache.pop(str(path), None)
+        module.__dict__.clear()
+
+
+def build(source: str, keep_dir: Path | None = None) -> Binary:
+    """`keep_dir` receives the module, its MLIR, its PTX and its cubin."""
+    with tempfile.TemporaryDirectory(prefix="tilelang-cutedsl-") as scratch:
+        try:
+            with loaded(source, Path(scratch)) as module, _keeping_mlir(keep_dir):
+                built, names = module.build(scratch), module.KERNELS
+        except CompileError:
+            raise
+        except Exception as error:
+            message = re.sub(r"\x1b\[\d+m", "", str(error)).strip()
+            raise ToolchainError(f"CuTeDSL could not compile the kernel: {type(error).__name__}: {message}") from error
+        finally:
+            if keep_dir is not None:
+                for file in Path(scratch).iterdir():
+                    (keep_dir / file.name).write_bytes(file.read_bytes())
+    kernels = tuple(describe_kernel(built.cubin, *pair) for pair in zip(names, built.symbols, strict=True))
+    return Binary(built.ptx, built.cubin, kernels)
+
+
+def _keeping_mlir(directory: Path | None) -> contextlib.AbstractContextManager[object]:
+    if directory is None:
+        return contextlib.nullcontext()
+    from cutlass.cutlass_dsl import CuTeDSL
+
+    directory.mkdir(parents=True, exist_ok=True)
+    return CuTeDSL._get_dsl().trace_finalize_hooks(
+        lambda _, module, __: (directory / "kernel.mlir").write_text(str(module))
+    )
