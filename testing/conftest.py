@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import site
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,20 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
         os.environ["TILELANG_CACHE_DIR"] = cache
     os.environ.setdefault("TILELANG_PRINT_ON_COMPILATION", "0")
+    for name in ("BUNDLE", "EDIT", "RECORD", "STRICT"):
+        os.environ.pop(f"TILELANG_CUTEDSL_{name}", None)
+    os.environ["TILELANG_TARGET"] = "cutedsl"
+    _install_hook()
+
+
+def _install_hook():
+    """Switches on at TileLang's import, so tests that never import it stay quick. Installing the package does this."""
+    if "tilelang" in sys.modules:
+        import tilelang_cutedsl
+
+        tilelang_cutedsl.enable()
+    elif "_tilelang_cutedsl_hook" not in sys.modules:
+        site.addsitedir(str(Path(__file__).parents[1] / "tilelang_cutedsl" / "integration" / "startup"))
 
 
 def pytest_collection_modifyitems(items):

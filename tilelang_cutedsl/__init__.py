@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tilelang_cutedsl.errors import (
+    ArgumentError,
     BackendWarning,
     CompileError,
     Error,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tilelang_cutedsl.runtime import Kernel
 
 __all__ = [
+    "ArgumentError",
     "BackendWarning",
     "CompileError",
     "Error",

@@ -14,7 +14,7 @@ from typing import Any
 from tilelang_cutedsl.errors import SetupError
 
 ARCH_WITHOUT_GPU = "sm_90a"
-_LINE_INFO_FLAGS = frozenset({"-lineinfo", "--generate-line-info"})
+_LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class CompileOptions:
     @property
     def line_info(self) -> bool:
         """Whether the result may carry the user's file names and lines. The cache key covers them only then."""
-        words = {word for flag in self.compile_flags for word in flag.split()}
+        words = {word for flag in self.compile_flags for word in re.findall(r"\w[\w-]*", flag)}
         return bool(dict(self.pass_configs).get("tl.emit_line_directives") or words & _LINE_INFO_FLAGS)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -50,6 +51,10 @@ def meet(folder, count):
 def segfault():
     os.write(2, b"last words\n")
     ctypes.string_at(0)
+
+
+def litter():
+    return tempfile.mkdtemp()
 
 
 def hang(pid_file):

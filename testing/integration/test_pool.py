@@ -69,10 +69,13 @@ def test_threads_run_side_by_side_up_to_the_limit(pool, monkeypatch, tmp_path):
     assert len(os.listdir(tmp_path)) == 4
 
 
-def test_a_crash_costs_one_job(pool):
+def test_a_crash_costs_one_job_and_leaves_no_files(pool):
+    litter = pool.run(f"{JOBS}:litter")
     with pytest.raises(JobError, match=r"crashed \(Segmentation fault\)") as caught:
         pool.run(f"{JOBS}:segfault")
     assert "last words" in caught.value.output
+    pool.close()
+    assert not os.path.exists(litter)
     assert pool.run(f"{JOBS}:echo", 1) == 1
 
 

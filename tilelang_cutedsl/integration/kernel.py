@@ -165,7 +165,7 @@ def lower(
     if enable_host_codegen:
         raise UnsupportedError("tilelang-cutedsl generates no host code; use tilelang.compile to get a callable kernel")
     settings = CompileOptions.create(targets.arch_of(context), tvm.transform.PassContext.current().config)
-    lowered = lowering.lower(func_or_mod, settings)
+    lowered = lowering.lower(_only_function(func_or_mod), settings)
     source = compiler.emit_source(lowered, settings)
     if enable_device_compile:
         toolchain.build(source)
@@ -174,3 +174,12 @@ def lower(
     return CompiledArtifact(
         lowered.host, lowered.device, params, source, target=context.target, target_host=context.target_host
     )
+
+
+def _only_function(func_or_mod: Any) -> Any:
+    if not isinstance(func_or_mod, tvm.IRModule):
+        return func_or_mod
+    if len(func_or_mod.functions) != 1:
+        raise UnsupportedError("tilelang-cutedsl lowers one PrimFunc at a time; pass the module's functions one by one")
+    ((name, func),) = func_or_mod.functions.items()
+    return func if "global_symbol" in func.attrs else func.with_attr("global_symbol", name.name_hint)

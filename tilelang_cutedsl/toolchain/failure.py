@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.errors import CompileError, ToolchainError
+from tilelang_cutedsl.toolchain import worker
 
 _FOLDERS_KEPT = 50
 _LINES_SHOWN = 30
@@ -37,7 +38,7 @@ def _save(files: dict[str, str]) -> Path | None:
                 shutil.rmtree(old, ignore_errors=True)
         return folder
     with contextlib.suppress(OSError):
-        return _fill(Path(tempfile.mkdtemp(prefix="tilelang-cutedsl-failure-")), files)
+        return _fill(Path(tempfile.mkdtemp(prefix="tilelang-cutedsl-failure-", dir=worker.lasting_temp)), files)
     return None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tilelang_cutedsl import options, versions
 from tilelang_cutedsl.artifact import Binary
 from tilelang_cutedsl.errors import CompileError, ToolchainError
-from tilelang_cutedsl.toolchain import failure, worker
+from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
 _REPRODUCE = '''\
@@ -48,16 +48,12 @@ def build(source: str, keep_dir: Path | None = None, time_limit: float | None = 
 
 
 def preload() -> None:
-    from tilelang_cutedsl.toolchain import dsl
-
     # A first compile imports and initialises much that later ones share. If it fails, so will they, and say why.
     with contextlib.suppress(Exception):
-        dsl.warm_up()
+        dsl.build(warm_up.SOURCE)
 
 
 def _build_here(source: str, keep_dir: Path | None) -> Binary:
-    from tilelang_cutedsl.toolchain import dsl
-
     try:
         return dsl.build(source, keep_dir)
     except Exception as error:

@@ -18,9 +18,11 @@ import gc
 import os
 import pkgutil
 import select
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 import warnings
@@ -38,6 +40,8 @@ _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 inside = False
 """Whether this process is a server or a worker."""
+lasting_temp: str | None = None
+"""In a worker, the system's temporary folder. Its own is removed when it ends."""
 
 
 def serve(descriptor: int, preload: str) -> NoReturn:
@@ -51,7 +55,8 @@ def serve(descriptor: int, preload: str) -> NoReturn:
     gc.collect()
     gc.freeze()  # Or each worker's collections would copy the pages that it shares with the server.
     printed()
-    with contextlib.suppress(OSError):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Through the clean-up, unlike the default action.
+    with contextlib.suppress(ConnectionError, SystemExit):
         requests.send(b"ready")
         _Server(requests).run()
     os._exit(0)
@@ -92,6 +97,8 @@ class _Server:
         self._requests = requests
         self._lifelines: dict[int, int] = {}
         """Process id -> descriptor, for every worker not yet reaped."""
+        self._scratch: dict[int, str] = {}
+        """Process id -> temporary folder. A killed worker cannot tidy up after itself."""
         self._signals, self._signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._signal_writer)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -122,15 +129,18 @@ class _Server:
         return bool(events)
 
     def _fork(self, channel: int, lifeline: int, log: int) -> None:
+        global lasting_temp
         server = os.getpid()
+        scratch = tempfile.mkdtemp(prefix="tilelang-cutedsl-")
         pid = os.fork()
         if pid == 0:
             try:
                 self._become_worker(server, lifeline, log)
+                lasting_temp, tempfile.tempdir = tempfile.gettempdir(), scratch
                 _work(Connection(channel))
             finally:
                 os._exit(0)
-        self._lifelines[pid] = lifeline
+        self._lifelines[pid], self._scratch[pid] = lifeline, scratch
         os.close(channel)
         os.close(log)
 
@@ -140,6 +150,7 @@ class _Server:
             os._exit(0)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.dup2(log, 1)
         os.dup2(log, 2)
         self._requests.close()
@@ -149,6 +160,7 @@ class _Server:
     def _end(self, pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        shutil.rmtree(self._scratch.pop(pid), ignore_errors=True)
         lifeline = self._lifelines.pop(pid)
         with contextlib.suppress(OSError):
             os.write(lifeline, str(status).encode())

@@ -1,0 +1,155 @@
+"""The cache and the workers, with real compiles."""
+
+import importlib.util
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import tilelang
+from integration import plugin_kernels
+from integration.plugin_kernels import scale
+from integration.plugin_support import append_line, fork, python, wait
+
+import tilelang_cutedsl
+from tilelang_cutedsl import cache, compiler, toolchain
+from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.program import Program
+from tilelang_cutedsl.toolchain import warm_up
+
+HOPPER = CompileOptions("sm_90a")
+
+
+@pytest.fixture(autouse=True)
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def edited_scale(path, edit):
+    path.write_text(edit(Path(plugin_kernels.__file__).read_text()))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.scale()
+
+
+def test_everything_that_shapes_a_kernel_is_in_its_key(tmp_path):
+    programs = [
+        *(Program(scale(factor), HOPPER) for factor in (2.0, 2.0000002, 0.0, -0.0)),
+        Program(scale(size=512), HOPPER),
+        Program(scale().with_attr("global_symbol", "other"), HOPPER),
+        Program(edited_scale(tmp_path / "renamed.py", lambda text: re.sub(r"\bi\b", "lane", text)), HOPPER),
+        Program(scale(), HOPPER, (1,)),
+        Program(scale(), CompileOptions("sm_80")),
+        Program(scale(), CompileOptions.create("sm_90a", {"tl.enable_fast_math": True})),
+        Program(scale(), CompileOptions.create("sm_90a", None, "--use_fast_math")),
+    ]
+    assert len({program.key for program in programs}) == len(programs)
+    assert [Program.from_json(program.to_json()).key for program in programs] == [each.key for each in programs]
+
+
+@pytest.mark.parametrize(
+    ("options", "same"),
+    [
+        (HOPPER, True),
+        (CompileOptions.create("sm_90a", None, ["-lineinfo"]), False),
+        (CompileOptions.create("sm_90a", {"tl.emit_line_directives": 1}), False),
+    ],
+)
+def test_a_moved_file_keeps_its_key_unless_lines_are_emitted(tmp_path, options, same):
+    moved = edited_scale(tmp_path / "moved.py", lambda text: "\n\n" + text)
+    assert (Program(moved, options).key == Program(scale(), options).key) == same
+
+
+def test_compiling_leaves_the_key_as_it_was():
+    func = scale()
+    before = Program(func, HOPPER).key
+    built = compiler.lookup_or_compile(Program(func, HOPPER))
+    assert Program(func, HOPPER).key == before
+    assert compiler.lookup_or_compile(Program(scale(), HOPPER)) == built
+    assert len(cache.entries()) == 1
+
+
+def test_tilelangs_switches_apply(tmp_path):
+    tilelang.disable_cache()
+    try:
+        assert tilelang.compile(scale()) is not tilelang.compile(scale())
+    finally:
+        tilelang.enable_cache()
+    assert cache.entries() == []
+    assert tilelang.compile(scale()) is tilelang.compile(scale())
+
+
+def test_8_processes_on_a_cold_cache_compile_each_kernel_once(tmp_path, monkeypatch):
+    log = tmp_path / "compiles"
+    factors = [2.0, 3.0, 4.0]
+    compile_program = compiler.compile_program
+
+    def logged(func, *args, **kwargs):
+        append_line(log, Program(func, HOPPER).key)
+        return compile_program(func, *args, **kwargs)
+
+    def rank(index):
+        for factor in factors[index % 3 :] + factors[: index % 3]:
+            artifact = compiler.obtain(Program(scale(factor), HOPPER))
+            append_line(tmp_path / "results", f"{factor}:{hash(artifact.binary.cubin)}")
+
+    monkeypatch.setattr(compiler, "compile_program", logged)
+    toolchain.start()
+    assert [wait(pid) for pid in [fork(rank, index) for index in range(8)]] == [0] * 8
+    assert sorted(log.read_text().split()) == sorted(Program(scale(factor), HOPPER).key for factor in factors)
+    results = (tmp_path / "results").read_text().split()
+    assert (len(results), len({result.split(":")[1] for result in results})) == (24, 3)
+
+
+def test_whole_compiles_in_workers_give_the_same_kernels_and_report_each_error(monkeypatch):
+    programs = [Program(scale(factor), HOPPER, (1,)) for factor in (2.0, 3.0)]
+    expected = [compiler.compile_program(each.func, each.options, each.out_idx) for each in programs]
+    programs.append(Program(scale(), CompileOptions.create("sm_90a", {"tl.no_such_option": 1})))
+    monkeypatch.setattr(compiler.lowering, "lower", lambda *_: pytest.fail("lowered in this process"))
+    results = dict(compiler.compile_many(programs, isolate=True))
+    for index, artifact in enumerate(expected):
+        assert (results[index].source, results[index].plan) == (artifact.source, artifact.plan)
+        assert results[index].binary.kernels == artifact.binary.kernels
+    assert "tl.no_such_option" in str(results[2])
+    with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"`scale` did not finish within 0\.001 s"):
+        compiler.lookup_or_compile(Program(scale(7.0), HOPPER), time_limit=0.001, isolate=True)
+
+
+def test_an_edited_module_replaces_the_generated_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", str(tmp_path / "edits"))
+    generated = tilelang_cutedsl.compile(scale(3.0), arch="sm_90a")
+    (path,) = (tmp_path / "edits").iterdir()
+    assert path.read_text() == generated.source
+    path.write_text(generated.source.replace("3.0", "5.0"))
+    edited = tilelang_cutedsl.compile(scale(3.0), arch="sm_90a")
+    three, five = "0f40400000", "0f40A00000"
+    assert [(three in each.ptx, five in each.ptx) for each in (generated, edited)] == [(True, False), (False, True)]
+    monkeypatch.delenv("TILELANG_CUTEDSL_EDIT")
+    assert tilelang_cutedsl.compile(scale(3.0), arch="sm_90a").cubin == generated.cubin
+
+
+def test_the_warm_up_module_is_still_valid():
+    assert toolchain.build(warm_up.SOURCE).kernels[0].param_sizes == (8, 8)
+
+
+def reproduce(error):
+    return python(*shlex.split(str(error).rpartition("To reproduce: ")[2])[1:], check=False)
+
+
+def test_a_crash_in_the_dsl_is_an_error_with_a_folder_that_reproduces_it():
+    with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"(?s)crashed \(Aborted\).*last words") as caught:
+        toolchain.build("import os\nos.write(2, b'last words')\nos.abort()\n")
+    assert reproduce(caught.value).returncode == -6
+    assert tilelang_cutedsl.compile(scale(), arch="sm_90a").cubin
+
+
+def test_a_hang_in_the_dsl_is_an_error(monkeypatch):
+    monkeypatch.setenv("TILELANG_COMPILE_TIMEOUT_SECONDS", "0.5")
+    with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"(?s)did not finish within 0\.5 s.*To reproduce"):
+        toolchain.build("while True: pass")
+
+
+def test_ptxas_is_quoted():
+    with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"(?s)no-such-option.*To reproduce"):
+        tilelang_cutedsl.compile(scale(), arch="sm_90a", compile_flags=["--ptxas-options=--no-such-option"])

@@ -1,0 +1,5 @@
+import sys
+
+from tilelang_cutedsl.cli import main
+
+sys.exit(main())
