@@ -14,6 +14,7 @@ import torch
 FLUSH_BYTES = 256 << 20
 FEWEST_CALLS, MOST_CALLS = 10, 40
 BUDGET_S = 0.04
+_MARK = "spin_kernel"  # what torch.cuda._sleep launches
 
 
 def measure(call: Callable[[], Any], method: str = "cupti") -> dict[str, Any]:
@@ -55,7 +56,7 @@ def _cupti_samples(call: Callable[[], Any], count: int) -> list[float]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(10):  # starting the profiler left the card idle
             _flush()
-        for step in [*[call] * count, lambda: None, lambda: None]:
+        for step in [*[call] * count, *[lambda: None] * 4]:
             _flush()
             torch.cuda._sleep(1)
             step()
@@ -66,14 +67,14 @@ def _cupti_samples(call: Callable[[], Any], count: int) -> list[float]:
 
 
 def split_calls(events: Sequence[tuple[str, float]]) -> list[float]:
-    """The time of each call in a trace of `flush, mark, call` steps whose last two calls are empty."""
-    marks = [index for index, (name, _) in enumerate(events) if name == events[-1][0]]
+    """The time of each call in a trace of `flush, mark, call` steps whose last calls are empty."""
+    marks = [index for index, (name, _) in enumerate(events) if _MARK in name]
     steps = [events[first + 1 : last] for first, last in itertools.pairwise(marks)]
-    if len(steps) < 2:
+    if len(steps) < 3 or len(steps[-1]) != len(steps[-2]):
         return []
     flush_length = len(steps.pop())
     usual_length = statistics.mode(map(len, steps))  # any other length means that the profiler lost events
-    if usual_length <= flush_length:
+    if not 0 < flush_length < usual_length:
         return []
     return [sum(us for _, us in step[: usual_length - flush_length]) for step in steps if len(step) == usual_length]
 

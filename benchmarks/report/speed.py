@@ -26,6 +26,7 @@ class Row:
     us: Mapping[str, float]
     noise: Mapping[str, float]
     gigabytes: float | None
+    teraflops: float | None
 
     @property
     def family(self) -> str:
@@ -55,7 +56,8 @@ def rows_of(records: Sequence[Record]) -> list[Row]:
         us = {backend: median(timing["us"] for timing in repeats) for backend, repeats in by_backend.items()}
         noise = {backend: _noise(repeats) for backend, repeats in by_backend.items()}
         gigabytes = timings[0]["gb_per_s"] and timings[0]["gb_per_s"] * timings[0]["us"] / 1e6
-        rows.append(Row(suite, case, timings[0]["label"], us, noise, gigabytes))
+        teraflops = timings[0].get("tflops", 0) * timings[0]["us"] / 1e6
+        rows.append(Row(suite, case, timings[0]["label"], us, noise, gigabytes, teraflops))
     return rows
 
 
@@ -112,13 +114,19 @@ def cases(rows: Sequence[Row], most: int | None) -> list[str]:
         [
             number(row.ratio(*PEERS), ".3f", "x"),
             *(number(row.us.get(backend), ".2f") for backend in ("ours", *PEERS)),
-            number(row.rate("ours"), ".0f"),
+            _throughput(row),
             f"{max(row.noise.values()):.1%}",
             f"{row.suite} {row.label} {row.case.partition('::')[2].partition('[')[2].removesuffix(']')}",
         ]
         for row in sorted(rows, key=lambda row: row.ratio(*PEERS) or float("inf"))[:most]
     ]
-    return table(["ratio", "our us", "cuda us", "builtin us", "our GB/s", "noise", "case"], lines)
+    return table(["ratio", "our us", "cuda us", "builtin us", "our rate", "noise", "case"], lines)
+
+
+def _throughput(row: Row) -> str:
+    if row.teraflops and "ours" in row.us:
+        return f"{row.teraflops / row.us['ours'] * 1e6:.0f} TFLOP/s"
+    return number(row.rate("ours"), ".0f", " GB/s")
 
 
 def cold_compiles(records: Sequence[Record]) -> list[str]:

@@ -126,7 +126,7 @@ def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: ar
 
 def list_cases(runner: Runner, selections: dict[Group, Selection], arguments: argparse.Namespace) -> None:
     with ThreadPoolExecutor(arguments.workers) as pool:
-        list(pool.map(lambda item: runner.collect(arguments.backend[0], *item, Phase("list")), selections.items()))
+        list(pool.map(lambda g: runner.collect(arguments.backend[0], g, selections[g], Phase("list")), selections))
     for job in sorted(runner.jobs, key=lambda job: (job.group.name, job.function, job.round)):
         print(job.group.name, job.case)
     for suite, count in Counter(job.group.name for job in runner.jobs).items():

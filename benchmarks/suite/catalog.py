@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks import sources
+from benchmarks.backends import PROJECT
 
 FILES_PER_GROUP = 30
 
@@ -17,6 +18,8 @@ class Suite:
     source: str
     """Its entry in the manifest."""
     folders: tuple[str, ...]
+    local: Path | None = None
+    """Where the tests are if they are ours. They find the source at $SUITE_SOURCE."""
     one_package: bool = False
     """Whether all its files can be imported together. TileLang's reuse module names from folder to folder."""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -51,6 +54,7 @@ SUITES = {
     "language": Suite(
         "tilelang", tuple(f"testing/python/{name}" for name in ("language", "issue", "kernel", "math", "debug", "cuda"))
     ),
+    "tensor-cores": Suite("tilelang", (".",), local=PROJECT / "benchmarks" / "tensor_cores"),
 }
 _NOT_TESTS = {"bitnet-1.58b"}  # the examples' own pytest.ini leaves it out
 
@@ -72,6 +76,8 @@ def groups(argument: str, sources_folder: Path) -> list[Group]:
     if name in SUITES:
         suite = SUITES[name]
         root = Path(folder).resolve() if folder else sources.fetch(suite.source, sources_folder)
+        if suite.local is not None:
+            root, suite = suite.local, replace(suite, environment={"SUITE_SOURCE": str(root)})
     else:
         root = Path(argument).resolve()
         name, suite = root.name, Suite("", (".",))

@@ -17,7 +17,8 @@ from benchmarks.suite.sampling import Selection
 
 START_LIMIT_S = 300
 _COMPILERS = {
-    "ours": ("cutlass", "cutlass.cute", "tilelang_cutedsl.compiler"),
+    # Forks share the compile server that their parent started.
+    "ours": ("tilelang_cutedsl.integration.kernel", "tilelang_cutedsl.toolchain:start"),
     "builtin": ("cutlass", "cutlass.cute"),
     "cuda": (),
 }
@@ -90,7 +91,7 @@ class Nursery:
 
     def _spawn(self) -> tuple[Process, bool]:
         process = self._keep(Process.spawn(self._setup.environment, self._setup.logs, self._stop))
-        started = process.ask("start", self._setup.pretend, limit_s=START_LIMIT_S)
+        started = process.ask("start", self._setup.backend, self._setup.pretend, limit_s=START_LIMIT_S)
         self.card = started["card"]
         return process, started["forkable"]
 

@@ -37,6 +37,10 @@ class Plugin:
         self.broken: dict[str, Record] = {}
         """Files that could not be collected."""
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.option.run_benchmark = self._selection.benchmarks  # TileKernels' --run-benchmark
+
     @pytest.hookimpl(wrapper=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
         # Sampling here spares pytest from building, and workers from inheriting, items that never run.
@@ -100,13 +104,26 @@ class Plugin:
                 self._result["about"] = about
         return report
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
-        fixtures = getattr(item, "funcargs", {})
-        if "benchmark_timer" in fixtures:
-            fixtures["benchmark_timer"] = functools.partial(self._time, fixtures["benchmark_timer"])
-        if "benchmark_record" in fixtures:
-            fixtures["benchmark_record"] = self._record
+    @pytest.fixture
+    def benchmark_timer(self) -> Any:
+        """Stands in where a suite has no such fixture of its own."""
+        from tilelang.profiler import do_bench
+
+        return lambda call, **options: do_bench(call, **options) * 1e3
+
+    @pytest.fixture
+    def benchmark_record(self) -> Any:
+        return self._record
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+        value = yield
+        if fixturedef.argname == "benchmark_timer":
+            value = functools.partial(self._time, value)
+        elif fixturedef.argname == "benchmark_record":
+            value = self._record
+        fixturedef.cached_result = (value, *fixturedef.cached_result[1:])
+        return value
 
     def _time(self, suites_timer: Callable[..., float], call: Callable[[], Any], **overrides: Any) -> float:
         if self._timing == "once":
@@ -120,10 +137,11 @@ class Plugin:
         return float(timing["us"])
 
     def _record(self, *, kernel: str, operation: str, time_us: float, **figures: Any) -> None:
-        rate = figures.get("bandwidth_gbs") or (figures.get("extras") or {}).get("bandwidth_gbs")
+        figures = {**(figures.get("extras") or {}), **figures}
         for timing in self._result.get("timings", ()):
             if timing["us"] == time_us and "label" not in timing:
-                timing.update(label=f"{kernel}/{operation}", gb_per_s=rate)
+                timing.update(label=f"{kernel}/{operation}", gb_per_s=figures.get("bandwidth_gbs"))
+                timing.update({"tflops": figures["tflops"]} if "tflops" in figures else {})
                 return
 
     def _check_card(self) -> None:

@@ -7,6 +7,7 @@ import faulthandler
 import gc
 import importlib
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -55,22 +56,26 @@ class Server:
         with self._sending:
             self._connection.send((kind, content))
 
-    def start(self, pretend: bool) -> Record:
+    def start(self, backend: str, pretend: bool) -> Record:
         found = card.probe()
         self._pretending = pretend and found is None
         properties = card.H100 if self._pretending else found
         card.answer_torch(properties)
         importlib.import_module("tilelang")
         faulthandler.enable(2)  # after TVM has installed its handler, so that both stacks are printed
+        if backend == "ours" and "tilelang_cutedsl" not in sys.modules:
+            raise SystemExit("TILELANG_TARGET=cutedsl had no effect: install tilelang-cutedsl with pip.")
         if properties is not None:
             card.answer_tvm(properties)
         return {"card": properties and properties["name"], "forkable": not card.driver_is_initialised()}
 
     def preload(self, modules: Sequence[str]) -> bool:
-        """Import what every worker would otherwise import for itself. Returns whether forking is still safe."""
-        for module in modules:
+        """Import each `module`, or call each `module:function`. Returns whether forking is still safe."""
+        for name in modules:
             with contextlib.suppress(ImportError):
-                importlib.import_module(module)
+                loaded = pkgutil.resolve_name(name if ":" in name else f"{name}:")
+                if ":" in name:
+                    loaded()
         return not card.driver_is_initialised()
 
     def fork(self, log: Path) -> int:
@@ -103,7 +108,6 @@ class Server:
         # Output is not captured, because forks would share the capture's files: each process has its own log.
         options = ["-s", "-q", "--tb=native", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-W", "ignore"]
         options += ["-c", os.devnull, f"--rootdir={group.root}", f"--confcutdir={group.root}"]
-        options += ["--run-benchmark"] if selection.benchmarks else []
         status = pytest.main([*options, *group.files], plugins=[self._plugin])
         raise RuntimeError(f"pytest stopped before it could run a case, with status {status}")
 

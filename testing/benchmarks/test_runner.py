@@ -1,6 +1,7 @@
 """The suite runner, end to end, on a small suite that misbehaves in every way."""
 
 import json
+import subprocess
 import textwrap
 import zipfile
 
@@ -13,8 +14,9 @@ SUITE = {
     "conftest.py": """
         import pytest
 
-        def pytest_addoption(parser):
-            parser.addoption("--run-benchmark", action="store_true")
+        from benchmarks import timer
+
+        timer.measure = lambda call, method: {"us": 3.5, "noise": 0.0, "method": method}
 
         @pytest.fixture
         def benchmark_timer():
@@ -28,9 +30,30 @@ SUITE = {
     "one/test_same.py": "import helper\ndef test_folder(): assert helper.NAME == 'one'",
     "two/helper.py": "NAME = 'two'",
     "two/test_same.py": "import helper\ndef test_folder(): assert helper.NAME == 'two'",
+    "driver/test_initialises.py": """
+        import ctypes, os, pathlib
+
+        ctypes.CDLL(str(pathlib.Path(__file__).with_name("libcuda.so.1")))
+        IMPORTED_BY = os.getpid()
+
+        def test_not_forked(): assert os.getpid() == IMPORTED_BY
+    """,
+    "fault/test_fault.py": """
+        import os, pytest, torch
+
+        IMPORTED_BY = os.getpid()
+
+        def faulted():
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+        @pytest.mark.parametrize("turn", range(3))
+        def test_fault(turn):
+            assert os.getpid() != IMPORTED_BY and not torch.cuda.is_initialized()
+            torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, faulted
+    """,
     "two/test_broken.py": "import a_module_that_is_missing",
     "test_cases.py": """
-        import os, pathlib, random, signal, time
+        import os, pathlib, random, time
         import pytest, tilelang, tilelang.language as T, torch
 
         HERE = pathlib.Path(__file__).parent
@@ -42,7 +65,7 @@ SUITE = {
 
         def test_crash():
             if not (HERE / "mended").exists():
-                os.kill(os.getpid(), signal.SIGSEGV)
+                os.abort()
 
         def test_hang():
             while not (HERE / "mended").exists():
@@ -102,6 +125,8 @@ def write_suite(folder):
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
     suite = write_suite(tmp_path_factory.mktemp("suite"))
+    driver = ["c++", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", suite / "driver/libcuda.so.1"]
+    subprocess.run(driver, input=b"int cuDeviceGetCount(int *count) { return 0; }", check=True)
     out = suite / "first.jsonl"
     options = ["--sample", "3", "--workers", "2", "--case-timeout", "2", "--match", "^(?!kernels)"]
     return suite, out, *run("test", suite, out, *options)
@@ -110,20 +135,28 @@ def first_run(tmp_path_factory):
 def test_every_kind_of_ending_is_recorded(first_run):
     _, _, status, cases = first_run
     assert status == EXIT_FAILED
-    assert {name: case["outcome"] for name, case in cases.items() if "test_many" not in name} == {
+    assert {name: case["outcome"] for name, case in cases.items() if "[" not in name} == {
         "test_crash": "crashed",
         "test_hang": "timeout",
         "test_out_of_memory_once": "passed",
         "test_skip": "skipped",
         "test_text": "failed",
         "test_folder": "passed",
+        "test_not_forked": "passed",
         "two/test_broken.py": "error",
     }
-    assert "SIGSEGV" in cases["test_crash"]["error"]
+    assert "SIGABRT" in cases["test_crash"]["error"]
     assert "in test_crash" in cases["test_crash"]["output"]
     assert "in test_hang" in cases["test_hang"]["output"]
     assert "a_module_that_is_missing" in cases["two/test_broken.py"]["error"]
     assert cases["test_text"]["about"] == "cuda-source"
+
+
+def test_a_fault_is_charged_to_its_case_and_the_worker_replaced(first_run):
+    for turn in range(3):
+        case = first_run[3][f"test_fault[{turn}]"]
+        assert (case["outcome"], case["fault"]) == ("failed", True)
+        assert case["error"].startswith("after the case: CUDA error")
 
 
 def test_folders_with_the_same_module_names_stay_apart(first_run):
@@ -140,7 +173,7 @@ def test_the_sample_has_a_zero_token_case(first_run):
 def test_failures_can_be_run_again_alone(first_run, tmp_path):
     suite, out, *_ = first_run
     (suite / "mended").touch()
-    _, cases = run("test", suite, tmp_path / "again.jsonl", "--failures-of", str(out))
+    _, cases = run("test", suite, tmp_path / "again.jsonl", "--failures-of", str(out), "--match", "^test_cases")
     outcomes = {name: case["outcome"] for name, case in cases.items()}
     assert outcomes == {"test_crash": "passed", "test_hang": "passed", "two/test_broken.py": "error"}
 
@@ -181,3 +214,12 @@ def test_the_published_protocol_uses_the_suites_event_timer(tmp_path):
     _, cases = run("published", write_suite(tmp_path), tmp_path / "out.jsonl", "--match", "test_cases")
     assert cases["test_speed"]["timings"] == [{"us": 7.0, "method": "published", "label": "k/fwd", "gb_per_s": 2.0}]
     assert "test_crash" not in cases
+
+
+def test_benchmarks_compile_first_and_are_then_timed(tmp_path):
+    out = tmp_path / "out.jsonl"
+    run("bench", write_suite(tmp_path), out, "--match", "test_cases", "--repeats", "2")
+    cases = [case for key, case in results.latest(results.read([out])).items() if "test_speed" in key.case]
+    timing = {"us": 3.5, "noise": 0.0, "method": "cupti", "label": "k/fwd", "gb_per_s": 4.0}
+    passes = [(case["phase"], case["repeat"], case.get("timings")) for case in cases]
+    assert passes == [("compile", 0, None), ("time", 0, [timing]), ("time", 1, [timing])]

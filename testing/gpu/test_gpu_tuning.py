@@ -1,0 +1,167 @@
+"""`tilelang.autotune` on a card, with good configs and with ones that fail, fault or never end."""
+
+import contextlib
+import faulthandler
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import gpu_programs as K
+import pytest
+import tilelang
+import tilelang.language as T
+import torch
+import torch.nn.functional as F
+from gpu_checks import (
+    assert_bf16_close,
+    build,
+    check_linear,
+    dev,
+    linear_inputs,
+    linear_ref,
+    randn,
+    rng,
+    same,
+)
+from gpu_isolation import isolated
+from tilelang.autotuner import set_autotune_inputs
+
+pytestmark = pytest.mark.gpu
+
+STALL_SECONDS = 20
+FITS = {"block_k": 64, "stages": 2}
+TOO_BIG = [{"block_k": 256, "stages": 4}, {"block_k": 256, "stages": 3}]  # 512 and 384 KiB of shared memory
+
+
+def tune(factory, configs, timeout=60, **jit_options):
+    return tilelang.autotune(configs=configs, warmup=2, rep=5, timeout=timeout)(
+        tilelang.jit(out_idx=[-1], **jit_options)(factory)
+    )
+
+
+def test_autotune_lazy():
+    configs = [{"block_m": m, "block_n": n} for m in (64, 128) for n in (64, 128)]
+    tuned = tilelang.autotune(configs=configs, warmup=2, rep=5, ref_prog=linear_ref)(
+        tilelang.jit(out_idx=[-1])(K.linear)
+    )
+    kernel = tuned(512, 512, 256)
+    x, w = linear_inputs(512, 512, 256)
+    assert_bf16_close(kernel(x, w), linear_ref(x, w))
+    assert kernel.config in configs and kernel.latency > 0
+    assert tuned(512, 512, 256) is kernel, "tuned twice for the same shape"
+
+
+def tune_rms_norm():
+    return tilelang.autotune(configs=[{"threads": 64}, {"threads": 128}, {"threads": 256}], warmup=2, rep=5)(K.rms_norm)
+
+
+def test_autotune_eager_with_declared_inputs():
+    x, gain = randn(64, 2048, dtype=torch.bfloat16), randn(2048)
+    with tilelang.autotuner.set_autotune_inputs(x, gain):
+        y = tune_rms_norm()(x, gain)
+    assert_bf16_close(y, F.rms_norm(x.float(), (2048,), gain, 1e-6))
+
+
+def test_autotune_eager_uses_the_tensors_it_was_called_with():
+    x, gain = randn(64, 4096, dtype=torch.bfloat16), randn(4096)  # the row count is dynamic
+    assert_bf16_close(tune_rms_norm()(x, gain), F.rms_norm(x.float(), (4096,), gain, 1e-6))
+
+
+def build_tunable_shift(n=256, shift=1.0, block=64):
+    @T.prim_func
+    def main(A: T.Tensor((n,), "float32"), Out: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, block), threads=64) as b:
+            for i in T.Parallel(block):
+                Out[b * block + i] = A[b * block + i] + shift
+
+    return main
+
+
+def test_tuning_is_not_reused_across_problems():
+    """A tuned kernel is never handed back for another size or another constant."""
+    tune = tilelang.autotune(configs=[{"block": 64}, {"block": 128}], warmup=1, rep=1)
+    tuned = tune(tilelang.jit(out_idx=[1])(build_tunable_shift))
+    for n, shift in ((256, 1.0), (640, 1.0), (256, 4.0)):
+        a = torch.randn(n, generator=rng())
+        same(tuned(n, shift)(dev(a)), a + shift)
+
+
+def test_autotune_with_timeout_off_the_main_thread():
+    tuned = tune(K.linear, [FITS, {"block_k": 32, "stages": 3}], timeout=45)
+    with ThreadPoolExecutor(1) as pool:
+        kernel = pool.submit(tuned, 256, 256, 1024).result()
+    check_linear(kernel, 256, 256, 1024)
+
+
+def test_autotune_skips_a_config_that_needs_too_much_shared_memory():
+    kernel = tune(K.linear, [TOO_BIG[0], FITS])(256, 256, 2048)
+    assert kernel.config == FITS
+    check_linear(kernel, 256, 256, 2048)
+
+
+def test_autotune_skips_a_first_config_that_rejects_the_shape():
+    def whole_tiles_only(m, n, k, block_k=64, stages=2):
+        assert k % block_k == 0, "block_k must divide k"
+        return K.linear(m, n, k, block_k=block_k, stages=stages)
+
+    kernel = tune(whole_tiles_only, [{"block_k": 128, "stages": 2}, FITS])(256, 256, 192)
+    check_linear(kernel, 256, 256, 192)
+
+
+def test_autotune_names_the_cause_when_every_config_fails():
+    with pytest.raises(Exception, match=r"(?i)shared[ _-]?mem|smem"):
+        tune(K.linear, TOO_BIG)(256, 256, 4096)
+
+
+@pytest.mark.parametrize("declare_inputs", [False, True], ids=["plain", "declared_inputs"])
+def test_autotune_updates_an_in_place_tensor_exactly_once(declare_inputs):
+    tuned = tilelang.autotune(configs=[{"threads": 128}, {"threads": 256}], warmup=2, rep=5)(K.accumulate)
+    total, delta = randn(8192), randn(8192)
+    want = total.clone()
+    for _ in range(2):  # the call that tunes, then one that does not
+        want += delta
+        with set_autotune_inputs(total, delta) if declare_inputs else contextlib.nullcontext():
+            tuned(total, delta)
+        torch.testing.assert_close(total, want)
+
+
+def faulting_config(fault):
+    configs = [{"fault": fault, "threads": 128}, {"fault": "none", "threads": 128}, {"fault": "none", "threads": 256}]
+    tuned = tune(K.faulty_increment, configs, pass_configs={tilelang.PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: True})
+    x, skip = randn(4096), torch.tensor([1 << 38], device="cuda")
+    with set_autotune_inputs(x, skip):
+        kernel = tuned(4096)
+    assert kernel.config["fault"] == "none", "the faulting config won"
+    torch.testing.assert_close(kernel(x, skip), x + 1)
+
+
+@pytest.mark.parametrize("fault", ["trap", "wild_read"])
+def test_autotune_survives_a_faulting_config(fault):
+    isolated(faulting_config, fault)
+
+
+def stalling_config():
+    x = torch.arange(4096, dtype=torch.int32, device="cuda")
+    spins = torch.tensor([5_000_000], dtype=torch.int32, device="cuda")
+    probe, timings = build(K.stalling_increment(4096, stall=True)), []
+    for _ in range(4):
+        start = time.perf_counter()
+        probe(x, spins)
+        torch.cuda.synchronize()
+        timings.append(time.perf_counter() - start)
+    assert min(timings) > 0.01, "the stall loop was optimised away"
+    spins.fill_(min(int(5_000_000 * STALL_SECONDS / min(timings)), 1_500_000_000))
+
+    configs = [{"stall": True, "threads": 128}, {"stall": False, "threads": 128}, {"stall": False, "threads": 256}]
+    faulthandler.dump_traceback_later(55, exit=True)
+    with set_autotune_inputs(x, spins):
+        kernel = tune(K.stalling_increment, configs, timeout=4)(4096)
+    assert not kernel.config["stall"], "the stalling config won"
+    start = time.perf_counter()
+    assert torch.equal(kernel(x, spins), x + 1)
+    torch.cuda.synchronize()
+    waited = time.perf_counter() - start
+    assert waited < 5, f"the abandoned config kept the GPU busy for {waited:.0f} s after tuning returned"
+
+
+def test_autotune_abandons_a_config_that_does_not_end():
+    isolated(stalling_config)
