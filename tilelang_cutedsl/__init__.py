@@ -34,6 +34,7 @@ __all__ = [
     "ToolchainError",
     "UnsupportedError",
     "compile",
+    "custom_op",
     "enable",
     "load",
 ]
@@ -65,6 +66,13 @@ def compile(
     from tilelang_cutedsl.integration.kernel import compile_func
 
     return compile_func(func, arch, out_idx, pass_configs, compile_flags)
+
+
+def custom_op(name: str, kernel: Any) -> Any:
+    """Register a compiled kernel as the `torch.library` operator `name`, such as "my_project::silu", and return it."""
+    from tilelang_cutedsl.runtime import library
+
+    return library.custom_op(name, kernel)
 
 
 def load(path: str | os.PathLike[str]) -> Mapping[str, Kernel]:

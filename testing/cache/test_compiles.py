@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import tilelang
 from integration import plugin_kernels
 from integration.plugin_kernels import scale
-from integration.plugin_support import append_line, fork, python, wait
+from integration.plugin_support import ROOT, append_line, fork, python, wait
 
 import tilelang_cutedsl
 from tilelang_cutedsl import cache, compiler, toolchain
@@ -127,6 +128,12 @@ def test_an_edited_module_replaces_the_generated_one(tmp_path, monkeypatch):
     assert [(three in each.ptx, five in each.ptx) for each in (generated, edited)] == [(True, False), (False, True)]
     monkeypatch.delenv("TILELANG_CUTEDSL_EDIT")
     assert tilelang_cutedsl.compile(scale(3.0), arch="sm_90a").cubin == generated.cubin
+
+
+def test_the_editing_example_runs(monkeypatch, capsys):
+    monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", "")  # So that the example's setting is undone.
+    runpy.run_path(str(ROOT / "examples" / "edit_kernel.py"), run_name="__main__")
+    assert "5.0" in capsys.readouterr().out
 
 
 def test_the_warm_up_module_is_still_valid():
