@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tilelang_cutedsl import ir
+from tilelang_cutedsl import ir, maths
 
-PURE_CALLS = frozenset(
+PURE_CALLS = maths.PURE_CALLS | frozenset(
     (
         "launch_index",
+        "swizzled_block_index",
         "pointer_at",
         "generic_address",
         "select",

@@ -1,0 +1,84 @@
+"""Barriers in shared memory that count arrivals and bytes, and the fences that go with them."""
+
+from __future__ import annotations
+
+from tilelang_cutedsl.device import trace
+from tilelang_cutedsl.device.cluster import cluster_address
+from tilelang_cutedsl.device.control import when
+from tilelang_cutedsl.device.fragments import shared_address
+from tilelang_cutedsl.device.pointers import Pointer
+from tilelang_cutedsl.device.ptx import ptx, ptx_value
+from tilelang_cutedsl.device.values import Operand, Value, boolean, u32
+
+__all__ = [
+    "fence_mbarrier_init",
+    "fence_proxy_async",
+    "mbarrier_arrive",
+    "mbarrier_arrive_after_cp_async",
+    "mbarrier_arrive_expect_tx",
+    "mbarrier_expect_tx",
+    "mbarrier_init",
+    "mbarrier_try_wait",
+    "mbarrier_wait",
+]
+
+_SUSPEND_NANOSECONDS = 10_000_000
+
+
+def mbarrier_init(barrier: Pointer, arrivals: Operand) -> None:
+    ptx("mbarrier.init.shared::cta.b64 [$0], $1;", shared_address(barrier), u32(arrivals))
+
+
+def mbarrier_arrive(barrier: Pointer, block: Operand | None = None, predicate: Operand = True) -> None:
+    """With `block`, arrive at that block's copy of the barrier."""
+    _arrive("", barrier, block, predicate)
+
+
+def mbarrier_arrive_expect_tx(
+    barrier: Pointer, size: Operand, block: Operand | None = None, predicate: Operand = True
+) -> None:
+    """Arrive, and make the phase also wait for `size` bytes."""
+    _arrive(".expect_tx", barrier, block, predicate, u32(size))
+
+
+def _arrive(form: str, barrier: Pointer, block: Operand | None, predicate: Operand, *size: Value) -> None:
+    operands = "_, [$0]" + ", $1" * len(size)
+    if block is None:
+        ptx(f"mbarrier.arrive{form}.shared::cta.b64 {operands};", shared_address(barrier), *size)
+        return
+    with when(boolean(predicate)):
+        ptx(f"mbarrier.arrive{form}.shared::cluster.b64 {operands};", cluster_address(barrier, block), *size)
+
+
+def mbarrier_expect_tx(barrier: Pointer, size: Operand) -> None:
+    ptx("mbarrier.expect_tx.shared::cta.b64 [$0], $1;", shared_address(barrier), u32(size))
+
+
+def mbarrier_arrive_after_cp_async(barrier: Pointer, counted: bool = False) -> None:
+    """Arrive once this thread's `cp.async` copies land. `counted` says that the barrier's count includes it."""
+    ptx(f"cp.async.mbarrier.arrive{'.noinc' * counted}.shared::cta.b64 [$0];", shared_address(barrier))
+
+
+def _probe() -> str:
+    """Only sm_90 and later can suspend a thread on a barrier."""
+    return f"mbarrier.{'try_wait' if trace.current().sm >= 90 else 'test_wait'}.parity.shared::cta.b64"
+
+
+def mbarrier_try_wait(barrier: Pointer, parity: Operand) -> Value:
+    return ptx_value(f"{_probe()} $0, [$1], $2;", boolean, shared_address(barrier), u32(parity), memory=True)
+
+
+def mbarrier_wait(barrier: Pointer, parity: Operand) -> None:
+    """The loop is inside the PTX, so that LLVM sees straight-line code around it."""
+    limit = f", {_SUSPEND_NANOSECONDS}" if trace.current().sm >= 90 else ""
+    code = f"{{ .reg .pred done; again: {_probe()} done, [$0], $1{limit}; @done bra over; bra again; over: }}"
+    ptx(code, shared_address(barrier), u32(parity))
+
+
+def fence_mbarrier_init() -> None:
+    ptx("fence.mbarrier_init.release.cluster;")
+
+
+def fence_proxy_async() -> None:
+    """Order plain accesses to shared memory with those of TMA and the tensor cores."""
+    ptx("fence.proxy.async.shared::cta;")
