@@ -1,0 +1,85 @@
+"""Exponentials, logarithms, roots, trigonometry and the rest of C's maths library, for every float type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilelang_cutedsl.device import half_functions, trace
+from tilelang_cutedsl.device.math import call_library, instruction, max, min
+from tilelang_cutedsl.device.values import Operand, Value, as_value, bf16, f32, f64, select
+from tilelang_cutedsl.maths import APPROXIMATE, LIBRARY
+
+__all__ = ["fast_divide", "fast_rcp", "fast_tanh", "rcp", "rsqrt", "rsqrt_rn", "saturate"]
+
+_ON_HOST: dict[str, Callable[..., Value]] = {
+    "rcp": lambda x: 1.0 / x,
+    "rsqrt": lambda x: x.type(1.0 / call_library("sqrt", f64(x))),
+}
+
+
+def _evaluate(function: str, *operands: Value) -> Value:
+    kernel, x = trace.current(), operands[0]
+    if not kernel.sm:
+        return _ON_HOST[function](x) if function in _ON_HOST else call_library(function, *operands)
+    is_fast = kernel.target.fast_math and x.type is not f64
+    if is_fast and x.type is bf16 and function in ("sin", "cos"):
+        result = _approximate(function, x)
+        return select(f32(x) == 0, x, result) if function == "sin" else result  # a subnormal is its own sine
+    if x.type.bits == 16 and function in half_functions.FUNCTIONS:
+        return half_functions.evaluate(function, x)
+    if is_fast and function == "tanh":
+        return fast_tanh(x)
+    if is_fast and function in APPROXIMATE:
+        return _approximate(function, *operands)
+    return 1.0 / x if function == "rcp" else call_library(function, *operands)
+
+
+def _approximate(function: str, *operands: Value) -> Value:
+    return call_library(f"fast_{function}" if trace.current().sm else function, *operands)
+
+
+def _publish(name: str, implementation: Callable[..., Value], function: str) -> None:
+    globals()[name] = lambda *operands: implementation(function, *map(as_value, operands))
+    __all__.append(name)
+
+
+for _function in LIBRARY:
+    _publish(_function, _evaluate, _function)
+for _function in APPROXIMATE:
+    _publish(f"fast_{_function}", _approximate, _function)
+
+
+def rcp(value: Operand) -> Value:
+    return _evaluate("rcp", as_value(value))
+
+
+def rsqrt(value: Operand) -> Value:
+    return _evaluate("rsqrt", as_value(value))
+
+
+def rsqrt_rn(value: Operand) -> Value:
+    """Correctly rounded, for f32."""
+    x = as_value(value)
+    return call_library("frsqrt_rn", x, suffix="") if trace.current().sm else rsqrt(x)
+
+
+def fast_tanh(value: Operand) -> Value:
+    x = as_value(value)
+    return x.type(instruction("tanh.approx", f32(x))) if trace.current().sm else call_library("tanh", x)
+
+
+def fast_rcp(value: Operand) -> Value:
+    x = as_value(value)
+    return instruction("rcp.approx.ftz", x) if trace.current().sm else 1.0 / x
+
+
+def fast_divide(a: Operand, b: Operand) -> Value:
+    """CUDA's `__fdividef`: zero when `b` is above 2^126."""
+    x, y = as_value(a), as_value(b)
+    return call_library("fast_fdivide", x, y) if trace.current().sm else x / y
+
+
+def saturate(value: Operand) -> Value:
+    """Held within [0, 1]; a NaN gives 0."""
+    x = as_value(value)
+    return call_library("saturate", x) if trace.current().sm else min(max(x, 0.0), 1.0)
