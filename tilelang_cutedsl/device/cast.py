@@ -23,7 +23,7 @@ def convert(value: Value, to: Type) -> Value:
     if source is tf32:
         return to(reinterpret(reinterpret(value, u32) & 0xFFFFE000, f32))
     if to is tf32:
-        return narrow_floats.round_to_tf32(f32(value))
+        return _to_tf32(value)
     if source.kind == "float":
         return _from_float(value, to)
     return _to_float(value, to) if to.kind == "float" else _resize(value, to)
@@ -31,6 +31,12 @@ def convert(value: Value, to: Type) -> Value:
 
 def _apply(name: str, value: Value, to: Type) -> Value:
     return Value(op(name, to.mlir(value.lanes), value.raw), to, value.lanes)
+
+
+def _to_tf32(value: Value) -> Value:
+    """As in CUTLASS, half a step is added, and whatever reads the result ignores the low bits."""
+    bits = reinterpret(f32(value), u32)
+    return reinterpret(select((bits & 0x7FFFFFFF) < 0x7F800000, bits + 0x1000, bits), tf32)
 
 
 def _widen_nibble(nibble: Value) -> Value:

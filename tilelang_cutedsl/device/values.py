@@ -123,6 +123,10 @@ _shift_right = _rule(_binary, "llvm.ashr", "llvm.lshr", None)
 def _true_divide(a: Value, b: Value) -> Value:
     if a.type.kind != "float":
         raise TypeError("`/` needs floats; for integers use `//`, or `tl.div` to truncate")
+    if a.type.bits == 16 and trace.current().sm:
+        from tilelang_cutedsl.device.half_functions import divide  # it is built on the operators here
+
+        return divide(a, b)
     return _divide(a, b) if a.type in (f32, f64) else a.type(_divide(f32(a), f32(b)))
 
 
@@ -245,15 +249,23 @@ def _pack(float_format: str, bits_format: str, value: float) -> int:
         return _pack(float_format, bits_format, value * float("inf"))
 
 
+def _packed_constant(value: int | float, type: Type, lanes: int) -> Value:
+    from tilelang_cutedsl.device.minifloat import constant_code
+
+    if type.kind == "float":
+        code = constant_code(struct.unpack("f", struct.pack("I", _float_bits(float(value), f32)))[0], type)
+    else:
+        code = int(value) & 15
+    mlir = type.mlir(lanes)
+    is_vector = mlir.startswith("vector")
+    bits = sum(code << lane * type.bits for lane in range(32 // type.bits if is_vector else lanes))
+    return Value(raw_constant(f"dense<{bits}> : {mlir}" if is_vector else f"{bits} : {mlir}", mlir), type, lanes)
+
+
 def constant(value: int | float, type: Type, lanes: int = 1) -> Value:
     """`value` in every lane. Integers wrap, as they do when C converts them."""
     if type.is_packed:
-        from tilelang_cutedsl.device.vectors import broadcast
-
-        is_plain_zero = value == 0 and str(value)[0] != "-" and type is not e8m0
-        if is_plain_zero:
-            return Value(op("llvm.mlir.zero", type.mlir(lanes)), type, lanes)
-        return broadcast(type(constant(value, f32 if type.kind == "float" else i32)), lanes)
+        return _packed_constant(value, type, lanes)
     if type is boolean:
         number = "true" if value else "false"
     elif type.kind == "float":

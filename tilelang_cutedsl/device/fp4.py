@@ -1,0 +1,77 @@
+"""FP4 E2M1 on whole words, for cards that have no instruction for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilelang_cutedsl.device import word_instructions as words
+from tilelang_cutedsl.device.minifloat import constant_code
+from tilelang_cutedsl.device.values import Type, Value, bf16, e2m1, e4m3, e5m2, f16, f32, u32
+from tilelang_cutedsl.device.vectors import from_words, lanes_of, reinterpret, split, words_of
+from tilelang_cutedsl.device.word_instructions import both_halves, permute_bytes
+
+_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+_BYTE_TABLES = {type: bytes(constant_code(number, type) for number in _MAGNITUDES) for type in (e4m3, e5m2)}
+_BF16_HIGH_BYTES = bytes((0x00, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40))
+_BF16_LOW_BYTES = bytes((0x00, 0x00, 0x80, 0xC0, 0x00, 0x40, 0x80, 0xC0))
+_FIVE = {f16: 0x4500, bf16: 0x40A0}
+
+
+def encode(value: Value) -> Value:
+    """From 1, 2, 4 or 8 lanes of f32, bf16 or f16. Needs sm_90."""
+    if value.type is f32:
+        type, pairs = bf16, [_upper_halves_rounded_to_odd(pair) for pair in split(value, 2)]
+    else:
+        type, pairs = value.type, words_of(value)
+    return from_words([_pack([_round_pair(pair, type) for pair in pairs], value.lanes)], e2m1, value.lanes)
+
+
+def _upper_halves_rounded_to_odd(pair: Value) -> Value:
+    """Two bf16 that round to the same FP4 as the two f32 do."""
+    first, second, *_ = *lanes_of(reinterpret(pair, u32)), u32(0)
+    inexact = words.smaller_halves(permute_bytes(first, second, 0x5410), both_halves(1))
+    return permute_bytes(first, second, 0x7632) | inexact
+
+
+def _round_pair(pair: Value, type: Type) -> Value:
+    """Each half gets its sign in bit 15 and its magnitude's code in bits 0 to 2.
+
+    The code of a magnitude m is min(round(2m), round(m + 2), 6 if m <= 5 else 7). The bits of a subnormal are an
+    integer, so multiplying by a subnormal does the rounding.
+    """
+    doubled = words.multiply(type, pair, both_halves(2))
+    plus_two = words.multiply_magnitude_add(type, pair, both_halves(1), both_halves(2))
+    largest = words.add_halves(words.magnitude_at_most(type, pair, both_halves(_FIVE[type])), both_halves(7))
+    return words.limit_magnitude(type, doubled, words.smaller_halves(largest, plus_two))
+
+
+def _pack(pairs: Sequence[Value], lanes: int) -> Value:
+    if lanes <= 2:
+        nibbles = (pairs[0] | pairs[0] >> 12) & 0xF000F
+        return nibbles & 15 if lanes == 1 else nibbles + (nibbles >> 12)
+    quads = []
+    for low, high in zip(pairs[::2], pairs[1::2], strict=True):
+        nibbles = permute_bytes(low, high, 0x6420) + (permute_bytes(low, high, 0x7531) >> 4)
+        quads.append(nibbles + (nibbles >> 4))
+    return permute_bytes(quads[0], quads[-1], 0x6420)
+
+
+def decode(value: Value, to: Type) -> Value:
+    """1, 2, 4 or 8 lanes to e4m3, e5m2, f16 or bf16."""
+    (word,) = words_of(value)
+    magnitudes, shifted, results = word & 0x77777777, word << 4, []
+    for quad in range(-(-value.lanes // 4)):
+        selector = magnitudes >> 16 * quad
+        signs = permute_bytes(shifted, word, (0xD9C8, 0xFBEA)[quad]) & 0x80808080
+        # An E5M2 is the upper byte of the f16 of the same value.
+        high = _look_up(_BF16_HIGH_BYTES if to is bf16 else _BYTE_TABLES[e5m2 if to is f16 else to], selector) | signs
+        if to.bits == 8:
+            results.append(high)
+        else:
+            low = _look_up(_BF16_LOW_BYTES, selector) if to is bf16 else 0
+            results += [permute_bytes(low, high, order) for order in (0x5140, 0x7362)[: -(-value.lanes // 2)]]
+    return from_words(results, to, value.lanes)
+
+
+def _look_up(table: bytes, selector: Value) -> Value:
+    return permute_bytes(int.from_bytes(table[:4], "little"), int.from_bytes(table[4:], "little"), selector)
