@@ -11,14 +11,18 @@ from tilelang_cutedsl.passes.deep_expressions import split_deep_expressions
 from tilelang_cutedsl.passes.hoist_lets import hoist_lets
 from tilelang_cutedsl.passes.inline_constants import inline_constants
 from tilelang_cutedsl.passes.integer_promotion import promote_integers
+from tilelang_cutedsl.passes.lane_effects import repeat_lane_effects
 from tilelang_cutedsl.passes.operand_types import match_operand_types
 from tilelang_cutedsl.passes.packed_fma import fuse_packed_products
 from tilelang_cutedsl.passes.pointer_values import lower_pointer_values
+from tilelang_cutedsl.passes.random_states import bind_random_states
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
 
 PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     swizzle_blocks,
+    bind_random_states,
+    repeat_lane_effects,
     lower_pointer_values,
     promote_integers,
     match_operand_types,
