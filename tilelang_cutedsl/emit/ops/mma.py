@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32
+from tilelang_cutedsl.dtypes import I32, U32
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, element, place, product_types, ptx_type, require_sm
@@ -118,6 +118,16 @@ def _stmatrix(emit: Expressions, call: ir.Call) -> Code:
         raise emit.unsupported("the shape must be m8n8, or m16n8 transposed")
     require_sm(emit, 90 if shape == "m8n8" else 100, specific=shape != "m8n8")
     return emit.call("stmatrix", place(emit, rows), words, **keywords)
+
+
+@rule("tl.pack_b16", "tl.pack_b8x4")
+def _pack_register(emit: Expressions, call: ir.Call) -> Code:
+    """One register for `stmatrix`, with the first argument in its lowest bits."""
+    bits = 16 if call.op.endswith("16") else 8
+    parts = arguments(emit, call, 32 // bits)
+    if any(part.dtype != parts[0].dtype or (part.dtype.bits, part.dtype.lanes) != (bits, 1) for part in parts):
+        raise emit.unsupported(f"it packs {bits}-bit scalars of one type")
+    return emit.cast(emit.call("reinterpret", emit.call("vector", *map(emit.value, parts)), U32), U32, call.dtype)
 
 
 @rule("tirx.mma_fill")
