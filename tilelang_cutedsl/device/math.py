@@ -86,7 +86,8 @@ def _computed_in(kind: Type) -> Type:
 def _intrinsic(name: str, *operands: Value) -> Value:
     kind = operands[0].type
     wide = [_computed_in(kind)(operand) for operand in operands]
-    raw = trace.op(f"llvm.intr.{name}", wide[0].mlir, *(operand.raw for operand in wide))
+    # By name, since the DSL's pipeline rejects ops such as `llvm.intr.fabs`.
+    raw = trace.intrinsic(f"llvm.{name}", wide[0].mlir, *(operand.raw for operand in wide))
     return kind(Value(raw, wide[0].type, wide[0].lanes))
 
 
