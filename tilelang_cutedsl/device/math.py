@@ -14,6 +14,7 @@ from tilelang_cutedsl.device.values import (
     as_value,
     bf16,
     boolean,
+    constant,
     f16,
     f32,
     f64,
@@ -86,7 +87,7 @@ def _computed_in(kind: Type) -> Type:
 def _intrinsic(name: str, *operands: Value) -> Value:
     kind = operands[0].type
     wide = [_computed_in(kind)(operand) for operand in operands]
-    # By name, since the DSL's pipeline rejects ops such as `llvm.intr.fabs`.
+    # By name, since the DSL's pipeline rejects many of the `llvm.intr` ops.
     raw = trace.intrinsic(f"llvm.{name}", wide[0].mlir, *(operand.raw for operand in wide))
     return kind(Value(raw, wide[0].type, wide[0].lanes))
 
@@ -131,7 +132,7 @@ def clamp_symmetric(value: Operand, limit: Operand) -> Value:
 def abs(value: Operand) -> Value:
     x = as_value(value)
     if x.type.kind == "float":
-        return _intrinsic("fabs", x)
+        return _intrinsic("copysign", x, constant(1.0, x.type, x.lanes))  # NVVM refuses fabs, yet folds this to it
     return max(x, -x) if x.type.kind == "int" else x
 
 
@@ -174,7 +175,7 @@ def _rounding(name: str) -> Callable[[Operand], Value]:
     return lambda value: _intrinsic(name, as_value(value))
 
 
-floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "rint"))
+floor, ceil, trunc, rint = map(_rounding, ("floor", "ceil", "trunc", "roundeven"))
 
 
 def fmod(a: Operand, b: Operand) -> Value:
