@@ -69,8 +69,21 @@ def _from_float(value: Value, to: Type) -> Value:
     if to.kind == "float":
         return _apply("llvm.fpext" if to.bits > value.type.bits else "llvm.fptrunc", value, to)
     if to.bits < 32:
-        return to(i32(value))
-    return _apply("llvm.fptosi" if to.kind == "int" else "llvm.fptoui", value, to)
+        return to((i32 if to.kind == "int" else u32)(value))  # as nvcc does: saturate to 32 bits, then wrap
+    return map_lanes(lambda lane: _truncate(lane, to), value)
+
+
+def _truncate(value: Value, to: Type) -> Value:
+    """PTX's `cvt.rzi`, which saturates where LLVM's own conversion gives poison."""
+    if trace.current().sm:
+        name = f"{'f' if value.type is f32 else 'd'}2{'u' * (to.kind == 'uint')}{'i' if to.bits == 32 else 'll'}"
+        return Value(trace.intrinsic(f"llvm.nvvm.{name}.rz", to.mlir(), value.raw), to)
+    saturated = trace.intrinsic(f"llvm.fpto{'s' if to.kind == 'int' else 'u'}i.sat", to.mlir(), value.raw)
+    return select(value != value, nan_as_integer(value.type, to), Value(saturated, to))
+
+
+def nan_as_integer(source: Type, to: Type) -> int:
+    return 1 << to.bits - 1 if 64 in (source.bits, to.bits) else 0
 
 
 def _widen_bf16(value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Instructions that work on the bytes or halves of a u32 word.
+"""Instructions that work on a 32-bit word: on its bytes, on its halves, or on an f32 that may be subnormal.
 
 Each is spelt out for the CPU too, so that tests there run the algorithms built on them. They are inline PTX because
 LLVM would flush their subnormals in a fast-math build.
@@ -79,3 +79,20 @@ def smaller_halves(a: Value, b: Value) -> Value:
         return ptx_value("min.u16x2 $0, $1, $2;", u32, a, b)
     x, y = _halves(a, u16), _halves(b, u16)
     return reinterpret(select(x < y, x, y), u32)
+
+
+def scale_toward_zero(x: Value, power_of_two: float) -> Value:
+    """An f32 product, whose lost bits are dropped if it is subnormal."""
+    if trace.current().sm:
+        return ptx_value("mul.rz.f32 $0, $1, $2;", f32, x, f32(power_of_two))
+    exact = f64(x) * power_of_two
+    nearest = f32(exact)
+    overshot = select(exact < 0, f64(nearest) < exact, f64(nearest) > exact)
+    return reinterpret(reinterpret(nearest, u32) - u32(overshot), f32)
+
+
+def multiply_add(x: Value, power_of_two: float, addend: Value) -> Value:
+    """In f32, rounded once."""
+    if trace.current().sm:
+        return ptx_value("fma.rn.f32 $0, $1, $2, $3;", f32, x, f32(power_of_two), addend)
+    return f32(f64(x) * power_of_two + f64(addend))
