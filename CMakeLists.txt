@@ -14,10 +14,20 @@ Python_add_library(_launcher MODULE WITH_SOABI
   src/plan_reader.cc
   src/platform.cc
 )
-target_compile_features(_launcher PRIVATE cxx_std_17)
-target_compile_options(_launcher PRIVATE -Wall -Wextra $<$<CONFIG:Release>:-O2>)
-target_link_libraries(_launcher PRIVATE ${CMAKE_DL_LIBS})
-# One translation unit: the headers are parsed once, and the launch path inlines across files.
-set_target_properties(_launcher PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden)
-
 install(TARGETS _launcher LIBRARY DESTINATION tilelang_cutedsl/runtime)
+
+Python_add_library(_prover MODULE WITH_SOABI
+  src/prover/module.cc
+  src/prover/search.cc
+  src/prover/solver.cc
+  src/prover/terms.cc
+)
+install(TARGETS _prover LIBRARY DESTINATION tilelang_cutedsl/lowering)
+
+foreach(module _launcher _prover)
+  target_compile_features(${module} PRIVATE cxx_std_17)
+  target_compile_options(${module} PRIVATE -Wall -Wextra $<$<CONFIG:Release>:-O2>)
+  target_link_libraries(${module} PRIVATE ${CMAKE_DL_LIBS})
+  # One translation unit: the headers are parsed once, and hot paths inline across files.
+  set_target_properties(${module} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden)
+endforeach()

@@ -10,6 +10,7 @@ from tilelang.backend.module import create_backend_context
 from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
 
 from tilelang_cutedsl.dead_reducers import drop_dead_reducers
+from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.options import CompileOptions
 
 
@@ -27,7 +28,7 @@ def lower(func: Any, options: CompileOptions) -> Lowered:
     context = create_backend_context({"kind": "cuda", "arch": options.arch}, None, "tvm_ffi")
     # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
     unpacked = drop_dead_reducers(func).with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
-    with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target:
+    with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target, prover.shortcuts():
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
         host, device = _split(mod, str(func.attrs["global_symbol"]))
         return Lowered(func, host, _prepare_device_codegen_mod(device))
