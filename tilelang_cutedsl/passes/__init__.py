@@ -14,13 +14,17 @@ from tilelang_cutedsl.passes.integer_promotion import promote_integers
 from tilelang_cutedsl.passes.lane_effects import repeat_lane_effects
 from tilelang_cutedsl.passes.operand_types import match_operand_types
 from tilelang_cutedsl.passes.packed_fma import fuse_packed_products
+from tilelang_cutedsl.passes.pipeline_stages import count_stages
 from tilelang_cutedsl.passes.pointer_values import lower_pointer_values
 from tilelang_cutedsl.passes.random_states import bind_random_states
+from tilelang_cutedsl.passes.uniform_descriptors import make_descriptors_uniform
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
 
 PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     swizzle_blocks,
+    count_stages,
+    make_descriptors_uniform,
     bind_random_states,
     repeat_lane_effects,
     lower_pointer_values,
