@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import bundle, cache, container, emit, host, ir, lowering, passes, sample, toolchain
+from tilelang_cutedsl import bundle, cache, container, emit, host, includes, ir, lowering, passes, sample, toolchain
 from tilelang_cutedsl import options as settings
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.errors import ToolchainError, UnsupportedError
+from tilelang_cutedsl.errors import CompileError, ForeignCallError, ToolchainError, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain import failure, jobs
@@ -26,9 +26,10 @@ _log = logging.getLogger("tilelang.cutedsl")
 
 def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
     """The CuTeDSL module for a lowered program's kernels."""
+    folders = includes.search_path(options)
     try:
         return ir.with_deep_stack(
-            lambda: emit.emit_module(passes.legalize(ir.read_module(lowered.device, lowered.func)), options)
+            lambda: emit.emit_module(passes.legalize(ir.read_module(lowered.device, lowered.func, folders)), options)
         )
     except emit.UnsupportedCall as error:
         # Lowering keeps the lines of most statements, but the program as written has them all.
@@ -49,7 +50,10 @@ def compile_program(
     toolchain.start()
     lowered = lowering.lower(func, options)
     source = emit_source(lowered, options) if source is None else source
-    binary = toolchain.build(source, time_limit=time_limit)
+    try:
+        binary = toolchain.build(source, time_limit=time_limit)
+    except ForeignCallError as error:
+        raise CompileError(error.message, ir.find_call(func, error.function)) from None
     plan = host.build_plan(lowered.func, lowered.host, lowered.device, binary.kernels, out_idx)
     return Artifact(str(func.attrs["global_symbol"]), options.arch, source, binary, plan)
 

@@ -47,6 +47,19 @@ class ToolchainError(CompileError):
     """CuTeDSL, NVRTC or ptxas rejected a kernel, crashed or hung."""
 
 
+class ForeignCallError(CompileError):
+    """The user's own CUDA C or `@cute.jit` function does not compile, or not with the arguments that it is given."""
+
+    function = ""
+    """As the kernel names it, so that the call's line can be looked up."""
+
+    @classmethod
+    def of(cls, function: str, reason: str) -> ForeignCallError:
+        error = cls(f"cannot compile the call of `{function}`: {reason}")
+        error.function = function
+        return error
+
+
 class ArgumentError(Error, RuntimeError, ValueError, TypeError):
     """A kernel was called with arguments that it cannot take; nothing was launched.
 
@@ -56,6 +69,10 @@ class ArgumentError(Error, RuntimeError, ValueError, TypeError):
 
 class LaunchError(Error, RuntimeError):
     """The CUDA driver refused to load or launch a kernel."""
+
+
+class MismatchError(Error, RuntimeError):
+    """Under TILELANG_CUTEDSL_VERIFY, a kernel's results differ from those of TileLang's CUDA backend."""
 
 
 class BackendWarning(UserWarning):

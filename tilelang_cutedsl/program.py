@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from tilelang import tvm
 
+from tilelang_cutedsl import includes
 from tilelang_cutedsl.options import CompileOptions
 
 
@@ -36,6 +38,8 @@ class Program:
             identity = [str(tvm.ir.save_json(self.func))]
         else:
             identity = [self.func.script(show_meta=True), str(tvm.ir.structural_hash(self.func, map_free_vars=True))]
+        if "include" in identity[0]:
+            identity += self._included_texts()
         return hashlib.sha256("\0".join([*identity, json.dumps(self._settings())]).encode()).hexdigest()
 
     def signature(self) -> str:
@@ -50,6 +54,12 @@ class Program:
         data = json.loads(text)
         options = CompileOptions.create(data["arch"], data["pass_configs"], data["compile_flags"])
         return cls(tvm.ir.load_json(data["func"]), options, tuple(data["out_idx"]))
+
+    def _included_texts(self) -> tuple[str, ...]:
+        """Imported source can sit in several kinds of node, so every string of the program is searched."""
+        strings = re.findall(r'"(?:[^"\\]+|\\.)*"', str(tvm.ir.save_json(self.func)))
+        source = "\n".join(json.loads(string) for string in strings if "include" in string)
+        return includes.included_texts(source, includes.search_path(self.options))
 
     def _settings(self) -> dict[str, Any]:
         return {

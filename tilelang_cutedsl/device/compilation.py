@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import cutlass.cute as cute
+from cutlass._mlir import ir
+from cutlass._mlir.passmanager import PassManager
 
+from tilelang_cutedsl.device.cuda_source import CudaSource
 from tilelang_cutedsl.device.trace import Target
 
 
 @dataclass(frozen=True)
 class Built:
-    ptx: str
+    ptx: str | None
+    """None if CUDA C was linked in: then the cubin holds it."""
     cubin: bytes
     symbols: tuple[str, ...]
     """The kernels' names in the cubin, in the order that they are launched."""
@@ -25,34 +29,74 @@ def name_kernel(kernel: Any, name: str) -> None:
     kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
 
 
-def _pipeline(target: Target, stem: Path) -> str:
-    nvvm = {
+def _ptxas_options(target: Target) -> list[str]:
+    return [*target.ptxas_options, *([] if target.fuse_multiply_add else ["--fmad=false"])]
+
+
+def _nvvm_options(target: Target) -> str:
+    switches = {
         "ftz": target.flush_subnormals,
         "prec-div": target.precise_division,
         "prec-sqrt": target.precise_sqrt,
         "fma": target.fuse_multiply_add,
     }
-    ptxas = [*target.ptxas_options, *([] if target.fuse_multiply_add else ["--fmad=false"])]
+    return "'" + " ".join(f"-{name}={int(on)}" for name, on in switches.items()) + "'"
+
+
+def _pipeline(name: str, options: dict[str, Any]) -> str:
+    return f"builtin.module({name}{{" + " ".join(f"{key}={value}" for key, value in options.items()) + "})"
+
+
+def build(
+    launch: Callable[..., None],
+    fakes: Sequence[Any],
+    target: Target,
+    directory: str | Path,
+    cuda: CudaSource | None = None,
+) -> Built:
+    """Needs no GPU. The cubin is also left in `directory`. `cuda` is what the kernels call, if anything."""
+    stem, ptxas = Path(directory) / "kernel", _ptxas_options(target)
     options = {
         "check-inline-asm": "false",
         "cubin-format": "bin",
         "opt-level": 3,
         "preserve-line-info": str(target.line_info).lower(),
-        "nvvm-options": "'" + " ".join(f"-{name}={int(on)}" for name, on in nvvm.items()) + "'",
+        "nvvm-options": _nvvm_options(target),
         "dump-ptx-path": f"'{stem}'",
         "dump-cubin-path": f"'{stem}'",
         **({"ptx-options": f"'{' '.join(ptxas)}'"} if ptxas else {}),
+        **({"llvm-only": "true"} if cuda else {}),
     }
-    return "builtin.module(cute-to-nvvm{" + " ".join(f"{name}={value}" for name, value in options.items()) + "})"
-
-
-def build(launch: Callable[..., None], fakes: Sequence[Any], target: Target, directory: str | Path) -> Built:
-    """Needs no GPU. The PTX and the cubin are also left in `directory`."""
-    stem = Path(directory) / "kernel"
-    options = f"--gpu-arch {target.arch}" + (" --generate-line-info" if target.line_info else "")
+    dsl_options = f"--gpu-arch {target.arch}" + (" --generate-line-info" if target.line_info else "")
     # The DSL's other compiler drops unused parameters, which would shift the ones that the launcher passes.
     compiled = cute.compile[cute.DisableCuteExtCompile](
-        launch, *fakes, options=options, pipeline=_pipeline(target, stem), no_jit_engine=True
+        launch, *fakes, options=dsl_options, pipeline=_pipeline("cute-to-nvvm", options), no_jit_engine=True
     )
-    ptx = stem.with_name(f"kernel.{target.arch}.ptx").read_text(errors="replace").rstrip("\0")
+    if cuda:
+        _link(compiled.ir_module, cuda, target, stem)
+    ptx = None if cuda else stem.with_name(f"kernel.{target.arch}.ptx").read_text(errors="replace").rstrip("\0")
     return Built(ptx, stem.with_name(f"kernel.{target.arch}.cubin").read_bytes(), tuple(compiled.kernel_info))
+
+
+def _link(module: Any, cuda: CudaSource, target: Target, stem: Path) -> None:
+    """Optimise the kernels and the C as one, in the DSL's own nvJitLink, which reads any NVRTC up to its version.
+
+    When it links, the DSL hands ptxas all its options as one word, so they go in a file. It also keeps the PTX to
+    itself, but with line info ptxas copies that into the cubin.
+    """
+    library, ptxas = stem.with_name("imported.ltoir"), stem.with_name("ptxas_options.txt")
+    library.write_bytes(cuda.compile(target))
+    ptxas.write_text(" ".join([*_ptxas_options(target), "--generate-line-info"]))
+    options = {
+        "l": f"'{library}'",
+        "opt-level": 3,
+        "nvvm-options": _nvvm_options(target),
+        "ptx-options": f"'--options-file={ptxas}'",
+        "dump-cubin-path": f"'{stem}'",
+    }
+    with module.context:
+        try:
+            PassManager.parse(_pipeline("cuda-to-binary", options)).run(module.operation)
+        except ir.MLIRError as error:
+            log = "\n".join(diagnostic.message for diagnostic in error.error_diagnostics)
+            raise cuda.blame("the linker", log.partition("- info log")[0]) from None

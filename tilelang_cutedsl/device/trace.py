@@ -163,11 +163,11 @@ def intrinsic(name: str, result: str | None, *arguments: Any) -> Any:
     return op("llvm.call_intrinsic", result, *arguments, intrin=f'"{name}"', **_call_attributes(arguments))
 
 
-def call(symbol: str, result: str | None, *arguments: Any) -> Any:
+def call(symbol: str, result: str | None, *arguments: Any, **attributes: Any) -> Any:
     """Call a function that is linked in later, declaring it with the types of these arguments."""
     returns = f" -> {result}" if result else ""
     current().declare(symbol, lambda: f"llvm.func @{symbol}({', '.join(str(a.type) for a in arguments)}){returns}")
-    return op("llvm.call", result, *arguments, callee=f"@{symbol}", **_call_attributes(arguments))
+    return op("llvm.call", result, *arguments, callee=f"@{symbol}", **_call_attributes(arguments), **attributes)
 
 
 def branch(block: Any, *arguments: Any, loop_annotation: str | None = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import shlex
 import warnings
@@ -99,6 +100,7 @@ def _apply(settings: Settings, name: str, value: str) -> Settings:
             wanted = (option for option in re.split("[, ]+", value) if option not in ("-v", "--verbose"))
             return replace(settings, ptxas_options=(*settings.ptxas_options, *wanted))
         case "D" | "U" | "I":
+            value = os.path.abspath(value) if name == "I" else value  # workers have their own directory
             return replace(settings, preprocessor_flags=(*settings.preprocessor_flags, f"-{name}{value}"))
         case _ if not _HARMLESS.fullmatch(name):
             _warn_once(f"{name}={value}" if value else name)

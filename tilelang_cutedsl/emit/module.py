@@ -12,6 +12,7 @@ from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.flags import Settings, resolve_settings
 from tilelang_cutedsl.emit.names import Names
+from tilelang_cutedsl.emit.ops.foreign import Imports
 from tilelang_cutedsl.emit.statements import Statements
 from tilelang_cutedsl.options import CompileOptions
 
@@ -26,7 +27,8 @@ class _Emitted(NamedTuple):
 def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
     settings, used_types, module_names = resolve_settings(options), set[str](), Names()
     functions = [module_names.fresh(kernel.name, ascii_only=True) for kernel in kernels]
-    emitted = [_kernel(*pair, settings, module_names, used_types) for pair in zip(kernels, functions, strict=True)]
+    imports, pairs = Imports(), zip(kernels, functions, strict=True)
+    emitted = [_kernel(*pair, settings, module_names, used_types, imports) for pair in pairs]
     fakes = {name: fake for kernel in emitted for name, fake in kernel.fakes.items()}
     target = ", ".join([repr(settings.arch), *(f"{k}={v!r}" for k, v in settings.target_keywords().items())])
     lines = [
@@ -39,6 +41,7 @@ def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
         "",
         f"TARGET = tl.Target({target})",
         f"KERNELS = {tuple(kernel.name for kernel in kernels)!r}",
+        *imports.definitions(settings),
         *(line for kernel in emitted for line in ("", "", *kernel.definition)),
         "",
         "",
@@ -53,15 +56,16 @@ def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
         "        tl.fake_grid(),",
         *(f"        {fake},  # {name}" for name, fake in fakes.items()),
         "    )",
-        "    return tl.build(launch, fakes, TARGET, directory)",
+        f"    return tl.build(launch, fakes, TARGET, directory{', CUDA' * (imports.cuda is not None)})",
     ]
     return "\n".join(lines) + "\n"
 
 
 def _kernel(
-    kernel: ir.Kernel, function: str, settings: Settings, module_names: Names, used_types: set[str]
+    kernel: ir.Kernel, function: str, settings: Settings, module_names: Names, used_types: set[str], imports: Imports
 ) -> _Emitted:
     emit = Expressions(kernel, settings, Names(), used_types)
+    emit.state[Imports] = imports
     body = Statements(emit)
     body.line("@cute.kernel(preprocess=False)")
     body.line("@tl.kernel_body(TARGET)")

@@ -228,5 +228,7 @@ class Kernel(Node):
     min_blocks_per_sm: int = 1
     cluster: tuple[int, ...] | None = None
     imported_source: str = ""
-    """CUDA C from `T.import_source` and `prelude=`."""
+    """CUDA C from `T.import_source` and `prelude=`, in any kernel of the program."""
+    included_texts: tuple[str, ...] = ()
+    """The user's headers that it includes."""
     location: Location | None = None

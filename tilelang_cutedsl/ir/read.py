@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tilelang_cutedsl import dtypes
+from tilelang_cutedsl import dtypes, includes
 from tilelang_cutedsl.errors import CompileError, UnsupportedError
 from tilelang_cutedsl.ir import nodes as n
 from tilelang_cutedsl.ir.locate import location_of, location_of_span
@@ -24,12 +25,18 @@ _KEPT_ATTRS = ("threadblock_swizzle_pattern", "fragment_shape", "fragment_layout
 _UNROLLED_LOOP = 3  # tirx.ForKind.UNROLLED
 
 
-def read_module(device: Any, program: Any = None) -> tuple[n.Kernel, ...]:
+def read_module(device: Any, program: Any = None, include_folders: Sequence[str] = ()) -> tuple[n.Kernel, ...]:
     """The kernels of a device IRModule, by name. `program`, the user's PrimFunc, gives the tensors' shapes."""
     buffers = program.buffer_map.values() if program is not None else ()
     shapes = {str(b.data.name): tuple(getattr(e, "value", None) for e in b.shape) for b in buffers}
     shapes = {name: tuple(e if isinstance(e, int) else None for e in shape) for name, shape in shapes.items()}
-    kernels = (_KernelReader(func).read(shapes) for func in device.functions.values())
+    readers = [_KernelReader(func) for func in device.functions.values()]
+    kernels = [reader.read(shapes) for reader in readers]
+    readers.sort(key=lambda reader: str(reader.func.attrs["global_symbol"]))
+    # As in the CUDA backend, the kernels share one C file. A blank line ends a piece whose last line is continued.
+    if source := "\n\n".join(dict.fromkeys(text for reader in readers for text in reader.imported_sources if text)):
+        headers = includes.included_texts(source, include_folders)
+        kernels = [replace(kernel, imported_source=source, included_texts=headers) for kernel in kernels]
     return tuple(sorted(kernels, key=lambda kernel: kernel.name))
 
 
@@ -62,7 +69,6 @@ class _KernelReader(ExprReader):
             threads=(x, y, z) if x and y and z else None,
             min_blocks_per_sm=self.min_blocks_per_sm,
             cluster=tuple(map(int, attrs["cluster_dims"])) if "cluster_dims" in attrs else None,
-            imported_source="\n".join(dict.fromkeys(self.imported_sources)),
             location=location,
         )
 

@@ -9,6 +9,7 @@ from tilelang_cutedsl.passes.aliasing import infer_aliasing
 from tilelang_cutedsl.passes.block_swizzle import swizzle_blocks
 from tilelang_cutedsl.passes.deep_expressions import split_deep_expressions
 from tilelang_cutedsl.passes.hoist_lets import hoist_lets
+from tilelang_cutedsl.passes.imported_calls import mark_imported_calls
 from tilelang_cutedsl.passes.inline_constants import inline_constants
 from tilelang_cutedsl.passes.integer_promotion import promote_integers
 from tilelang_cutedsl.passes.lane_effects import repeat_lane_effects
@@ -22,6 +23,7 @@ from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
 
 PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
+    mark_imported_calls,
     swizzle_blocks,
     count_stages,
     make_descriptors_uniform,

@@ -6,6 +6,7 @@ can change the tensor, so one that threads use to talk to each other must not ha
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
@@ -16,6 +17,7 @@ _READ_ONLY_ARGUMENT = {
 }
 _BLOCK_SYNCS = ("sync", "barrier")
 _WIDER_SYNCS = ("atomic", "fence", "sync_grid", "cluster", "membar")
+_C_SYNCS = re.compile(r"sync|bar|atom|fence|cluster|acq|release|relaxed|wait|\bred\.|volatile(?!_*\s*\()|tl::|cute::")
 
 
 def infer_aliasing(kernel: ir.Kernel) -> ir.Kernel:
@@ -38,12 +40,15 @@ def infer_aliasing(kernel: ir.Kernel) -> ir.Kernel:
             case ir.Call():
                 calls.add(node.op.lower())
                 pending += (_as_read(node, position, arg) for position, arg in enumerate(node.args))
+            case ir.Text():  # the name of an imported function, or the source of a @cute.jit one
+                calls.add(node.value.lower())
             case ir.Var():
                 escaped.add(node)
             case _:
                 pending += ir.children(node)
 
-    syncs_beyond_block = bool(kernel.imported_source) or any(word in op for op in calls for word in _WIDER_SYNCS)
+    imported = ("".join((kernel.imported_source, *kernel.included_texts)) if "imported_call" in calls else "").lower()
+    syncs_beyond_block = any(word in op for op in calls for word in _WIDER_SYNCS) or bool(_C_SYNCS.search(imported))
     syncs = syncs_beyond_block or any(word in op for op in calls for word in _BLOCK_SYNCS)
 
     def promise(param: ir.Param) -> ir.Param:

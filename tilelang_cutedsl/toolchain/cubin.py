@@ -41,6 +41,12 @@ def _records(section: _Section) -> Iterator[tuple[int, bytes]]:
         position += 4 + size
 
 
+def embedded_ptx(cubin: bytes) -> str:
+    """The PTX that a cubin with line info was made from, less its comments and indentation."""
+    texts = (section.data for name, section in _sections(cubin).items() if name.startswith(".nv_debug_ptx_txt"))
+    return "".join(f"{line.decode(errors='replace')}\n" for text in texts for line in text.split(b"\0") if line)
+
+
 def describe_kernel(cubin: bytes, name: str, symbol: str) -> KernelInfo:
     sections = _sections(cubin)
     symbols = [_string(sections[".strtab"].data, at) for (at,) in struct.iter_unpack("<I20x", sections[".symtab"].data)]

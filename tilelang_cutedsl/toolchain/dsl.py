@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tilelang_cutedsl.artifact import Binary
 from tilelang_cutedsl.errors import CompileError, ToolchainError
-from tilelang_cutedsl.toolchain.cubin import describe_kernel
+from tilelang_cutedsl.toolchain.cubin import describe_kernel, embedded_ptx
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
                 for file in Path(scratch).iterdir():
                     (keep_dir / file.name).write_bytes(file.read_bytes())
     kernels = tuple(describe_kernel(built.cubin, *pair) for pair in zip(names, built.symbols, strict=True))
-    return Binary(built.ptx, built.cubin, kernels)
+    return Binary(built.ptx or embedded_ptx(built.cubin), built.cubin, kernels)
 
 
 def _keeping_mlir(directory: Path | None) -> contextlib.AbstractContextManager[object]:

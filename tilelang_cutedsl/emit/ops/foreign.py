@@ -1,0 +1,116 @@
+"""Functions that are not ours: CUDA C, which NVRTC compiles, and users' `@cute.jit` functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.dtypes import BOOL, HANDLE, I32, U64, DType
+from tilelang_cutedsl.emit.code import Code
+from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.emit.flags import Settings
+from tilelang_cutedsl.emit.rules import ANY_OTHER_EXTERN, extern, rule
+
+_C_INTEGERS = {"i8": "signed char", "u8": "uchar", "i16": "short", "u16": "ushort", "u32": "uint"}
+
+
+@dataclass
+class Imports:
+    """What the kernels of one module call. Each kernel's `emit.state` holds it."""
+
+    cuda: str | None = None
+    cute: dict[tuple[str, str], int] = field(default_factory=dict)
+    """(name, source) -> how many earlier functions have that name."""
+
+    def definitions(self, settings: Settings) -> list[str]:
+        lines = []
+        if self.cuda is not None:
+            arguments = [_long_string(self.cuda)] * bool(self.cuda)
+            arguments += [f"flags={settings.preprocessor_flags!r}"] * bool(settings.preprocessor_flags)
+            lines += ["", f"CUDA = tl.CudaSource({', '.join(arguments)})"]
+        if self.cute:
+            entries = (
+                f"    {self.key(*each)!r}: tl.CuteFunction({each[0]!r}, {_long_string(each[1])})," for each in self.cute
+            )
+            lines += ["", "CUTE = {", *entries, "}"]
+        return lines
+
+    def key(self, name: str, source: str) -> str:
+        """Functions from one factory share their name, so those after the first are numbered."""
+        number = self.cute.setdefault((name, source), sum(name == other for other, _ in self.cute))
+        return f"{name} {number + 1}" if number else name
+
+
+def _long_string(text: str) -> str:
+    if "'''" in text or not text.replace("\n", "").replace("\t", "").isprintable():
+        return repr(text)
+    return "r'''" + text.rstrip("\n") + "\n'''"
+
+
+def _is_discarded(emit: Expressions, call: ir.Call) -> bool:
+    """Kernels often give a type to a call whose function returns nothing."""
+    if _is_discarded not in emit.state:
+        emit.state[_is_discarded] = {node.value for node in ir.walk(emit.kernel) if isinstance(node, ir.Evaluate)}
+    return call.dtype.kind == "void" or call in emit.state[_is_discarded]
+
+
+def _invoke(emit: Expressions, callee: str, arguments: Sequence[Any], **keywords: DType | int | None) -> Code:
+    parts = [emit.argument(argument).text for argument in arguments]
+    parts += [f"{key}={emit.argument(value)}" for key, value in keywords.items() if value is not None]
+    return Code(f"{callee}({', '.join(parts)})")
+
+
+@extern(ANY_OTHER_EXTERN)
+def _other_extern(emit: Expressions, call: ir.Call) -> Code:
+    return _call_cuda(emit, call, call.op, call.args)
+
+
+@rule("imported_call")
+def _imported_call(emit: Expressions, call: ir.Call) -> Code:
+    return _call_cuda(emit, call, emit.text(call.args[0]), call.args[1:])
+
+
+def _call_cuda(emit: Expressions, call: ir.Call, function: str, args: Sequence[ir.Expr]) -> Code:
+    emit.state[Imports].cuda = emit.kernel.imported_source
+    lanes = call.dtype.lanes if call.dtype.lanes > 1 else None
+    returns = None if _is_discarded(emit, call) else U64 if call.dtype == HANDLE else call.dtype
+    arguments = [_c_argument(emit, arg, by_value=lanes is not None) for arg in args]
+    code = _invoke(emit, "CUDA.call", [function, *arguments], returns=returns, lanes=lanes)
+    return emit.call("pointer_at", code) if returns and call.dtype == HANDLE else code
+
+
+def _c_argument(emit: Expressions, arg: ir.Expr, by_value: bool) -> Code | ir.Expr | str:
+    """Constants stay constant expressions, and a buffer's element stays a place that the function may write."""
+    match arg:
+        case ir.Text():
+            escaped = (
+                chr(byte) if chr(byte).isalnum() and byte < 128 else f"\\{byte:03o}" for byte in arg.value.encode()
+            )
+            return f'"{"".join(escaped)}"'
+        case ir.Const() if arg.dtype.is_integer and arg.dtype != I32 and arg.dtype.bits >= 8:
+            name = _C_INTEGERS.get(arg.dtype.name, "int64_t" if arg.dtype.kind == "int" else "uint64_t")
+            return f"({name}){int(arg.value) % 2**64}ull" if abs(arg.value) >= 2**63 else f"({name}){int(arg.value)}"
+        case ir.Var(scope="grid_constant"):
+            return emit.call("Reference", arg, const=True, c_type="CUtensorMap")
+        case ir.Load() if not by_value and _has_address(arg):
+            readonly = any(param.readonly for param in emit.kernel.params if param.var is arg.buffer)
+            place = emit.offset(emit.pointer(arg.buffer, arg.dtype), arg.index)
+            lanes = [arg.dtype.lanes] * (arg.dtype.lanes > 1)
+            return emit.call("Reference", place, *lanes, **({"const": True} if readonly else {}))
+    return arg
+
+
+def _has_address(element: ir.Load) -> bool:
+    is_converted = element.dtype.lanes > 1 and element.dtype.element == BOOL
+    return element.index.dtype.lanes == 1 and element.dtype.bits * element.dtype.lanes >= 8 and not is_converted
+
+
+@extern("cute_jit")
+def _cute_function(emit: Expressions, call: ir.Call) -> Code:
+    name, source, *args = call.args
+    key = emit.state[Imports].key(emit.text(name), emit.text(source))
+    if call.dtype.lanes > 1 or any(arg.dtype.lanes > 1 for arg in args):
+        raise emit.unsupported("it takes scalars and pointers, not vectors")
+    return _invoke(emit, f"CUTE[{key!r}]", args, returns=None if _is_discarded(emit, call) else call.dtype)
