@@ -144,6 +144,12 @@ def strict() -> bool:
     return _is_on(_variable("TILELANG_CUTEDSL_STRICT"))
 
 
+def verify() -> str | None:
+    """What a difference from the CUDA backend does: "raise" or "warn". None if kernels are not compared with it."""
+    value = _variable("TILELANG_CUTEDSL_VERIFY").lower()
+    return "raise" if _is_on(value) else "warn" if value == "warn" else None
+
+
 def record_folder() -> Path | None:
     return _folder("TILELANG_CUTEDSL_RECORD")
 

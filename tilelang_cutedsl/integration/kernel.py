@@ -38,7 +38,17 @@ def make_program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_
 
 def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, compile_flags: Any) -> runtime.Kernel:
     arch = options.default_arch() if arch is None else options.normalize_arch(arch)
-    return runtime.Kernel(compiler.obtain(make_program(func, arch, out_idx, pass_configs, compile_flags)))
+    program = make_program(func, arch, out_idx, pass_configs, compile_flags)
+    return _callable(program, compiler.obtain(program))
+
+
+def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
+    kernel = runtime.Kernel(artifact)
+    if mode := options.verify():
+        from tilelang_cutedsl.integration.checker import CheckedLaunch
+
+        kernel.launch = CheckedLaunch(program, kernel, only_warn=mode == "warn")
+    return kernel
 
 
 def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flags: Any) -> Program:
@@ -66,7 +76,7 @@ class Adapter(BaseKernelAdapter):
 
     def __init__(self, program: Program, artifact: Artifact) -> None:
         self.prim_func = program.func
-        self.kernel = runtime.Kernel(artifact)
+        self.kernel = _callable(program, artifact)
         super().__init__(None, extrac_params(program.func), list(program.out_idx))
 
     def _convert_torch_func(self) -> Callable[..., Any]:
@@ -131,7 +141,7 @@ class KernelCache:
         program = _program(func, targets.arch_of(backend_context), out_idx, pass_configs, compile_flags)
         if not options.cache_enabled() or options.edit_folder() or options.record_folder():
             return CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
-        key = program.key, options.cache_folders(), options.bundle_paths(), options.strict()
+        key = program.key, options.cache_folders(), options.bundle_paths(), options.strict(), options.verify()
         kernel = self._recent.get(key) or CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
         with self._lock:
             kernel = self._recent.setdefault(key, kernel)

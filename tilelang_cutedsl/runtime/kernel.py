@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,8 @@ class Kernel:
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
-        self.launch = _launcher.Launcher(dict(artifact.plan), artifact.binary.cubin, artifact.arch, hooks.connect)
+        launcher = _launcher.Launcher(dict(artifact.plan), artifact.binary.cubin, artifact.arch, hooks.connect)
+        self.launch: Callable[..., Any] = launcher
         """The native callable behind `__call__`."""
 
     def __call__(self, *args: Any) -> Any:
