@@ -154,6 +154,15 @@ def test_adds_are_as_wide_as_the_card_allows(dtype, arch, expected):
     assert [re.sub(r"\.(relaxed|gpu|global|add|noftz)", "", name) for name in found] == expected.split()
 
 
+def test_adding_a_tile_fetches_nothing():
+    @T.prim_func
+    def kernel(X: T.Tensor((32, 4), "float32"), Sums: T.Tensor((32, 4), "float32")):
+        with T.Kernel(1, threads=32):
+            T.atomic_add(Sums, X)
+
+    assert instructions(kernel) == ["red.relaxed.gpu.global.add.v4.f32"]
+
+
 def test_ampere_adds_bfloat16_by_compare_and_swap():
     found = instructions(adds_of_each_width("bfloat16"), "sm_80")
     assert {name.split(".", 4)[-1] for name in found} == {"u16", "cas.b16"}

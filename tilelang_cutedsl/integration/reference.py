@@ -31,9 +31,9 @@ def kernel_with_cuda(program: Program) -> Callable[..., Any]:
     """A kernel that takes every parameter, outputs too. Needs nvcc, and is kept in the CUDA backend's own cache."""
     # TileLang's own dispatch: ours would claim the compile under TILELANG_CUTEDSL_FORCE.
     dispatch = inspect.unwrap(sys.modules["tilelang.cache"]._resolve_cache_dispatch)
-    cache, context, _ = dispatch(targets.cuda_target(program.options.arch), None, "tvm_ffi", False)
+    cache, context, verbose = dispatch(targets.cuda_target(program.options.arch), None, "tvm_ffi", None)
     func = drop_dead_reducers(program.func)
     for name in ("tilelang_out_idx", "tilelang_callee_allocated_outputs"):
         func = func.without_attr(name)
     configs, flags = dict(program.options.pass_configs), list(program.options.compile_flags) or None
-    return cache.cached(func, None, backend_context=context, pass_configs=configs, compile_flags=flags)
+    return cache.cached(func, None, backend_context=context, verbose=verbose, pass_configs=configs, compile_flags=flags)

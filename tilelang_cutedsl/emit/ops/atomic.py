@@ -40,6 +40,9 @@ def _operand(emit: Expressions, value: ir.Expr, dtype: DType, lanes: int) -> Cod
         source, pointer = emit.pointee(value), emit.expr(value).atom
         if source == dtype and dtype.bits == 32:
             return Code(f"{pointer}.load(0, {lanes})")
+        if source == dtype and dtype.bits == 16 and dtype.is_float:  # the CUDA backend asks for a pair's alignment
+            pairs = [Code(f"{pointer}.load({lane}, 2)") for lane in range(0, lanes, 2)]
+            return pairs[0] if lanes == 2 else emit.call("vector", *pairs)
         return Code(f"{pointer}[{emit.call('ramp', 0, 1, lanes)}]")  # these need not be aligned as a whole
     if value.dtype.lanes == 1 and lanes > 1:
         return emit.call("broadcast", emit.value(value), lanes)
@@ -48,11 +51,17 @@ def _operand(emit: Expressions, value: ir.Expr, dtype: DType, lanes: int) -> Cod
     return emit.expr(value)
 
 
+def _returns_previous(call: ir.Call) -> bool:
+    """Vectorising gives TileLang's plain updates a type, though they have no value."""
+    is_plain = call.op.startswith(("tl.", "Atomic")) and not call.op.endswith(("_ret_elem_op", "Ret"))
+    return not is_plain and call.dtype.kind not in ("void", "handle")
+
+
 def _update(
     emit: Expressions, call: ir.Call, operation: str, dtype: DType, operand: Code, options: dict[str, Any]
 ) -> Code:
     function = "atomic_or" if (operation, dtype.kind) == ("add", "bool") else f"atomic_{operation}"
-    if call.dtype.kind in ("void", "handle"):
+    if not _returns_previous(call):
         return emit.call(function, call.args[0], operand, **options)
     return emit.cast(emit.call(function, call.args[0], operand, **options, fetch=True), dtype, call.dtype)
 
