@@ -32,9 +32,21 @@ Printable = Value | Pointer | int | float | str
 
 # T.print names a type as the CUDA backend's C++ does.
 _PRINTED_NAMES = {
-    **{"i8": "signed char", "u8": "unsigned char", "i16": "short", "u16": "unsigned short"},
-    **{"i32": "int", "u32": "uint", "i64": "long", "u64": "ulong", "boolean": "bool"},
-    **{"f16": "half_t", "bf16": "bfloat16_t", "f32": "float", "f64": "double", "e4m3": "fp8_e4_t", "e5m2": "fp8_e5_t"},
+    "i8": "signed char",
+    "u8": "unsigned char",
+    "i16": "short",
+    "u16": "unsigned short",
+    "i32": "int",
+    "u32": "uint",
+    "i64": "long",
+    "u64": "ulong",
+    "boolean": "bool",
+    "f16": "half_t",
+    "bf16": "bfloat16_t",
+    "f32": "float",
+    "f64": "double",
+    "e4m3": "fp8_e4_t",
+    "e5m2": "fp8_e5_t",
 }
 _UNROLLED_SEARCH = 32
 
