@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilelang_cutedsl.device import half_functions, trace
-from tilelang_cutedsl.device.math import call_library, instruction, max, min
-from tilelang_cutedsl.device.values import Operand, Value, as_value, bf16, f32, f64, select
+from tilelang_cutedsl.device.math import call_library, max, min
+from tilelang_cutedsl.device.unflushed import instruction
+from tilelang_cutedsl.device.values import Operand, Value, as_value, bf16, constant, div, f16, f32, f64, select
 from tilelang_cutedsl.maths import APPROXIMATE, LIBRARY
 
 __all__ = ["fast_divide", "fast_rcp", "fast_tanh", "rcp", "rsqrt", "rsqrt_rn", "saturate"]
@@ -19,12 +20,15 @@ _ON_HOST: dict[str, Callable[..., Value]] = {
 
 def _evaluate(function: str, *operands: Value) -> Value:
     kernel, x = trace.current(), operands[0]
+    if x.type is f16 and function in ("sin", "cos"):
+        return half_functions.evaluate(function, x)
     if not kernel.sm:
         return _ON_HOST[function](x) if function in _ON_HOST else call_library(function, *operands)
     is_fast = kernel.target.fast_math and x.type is not f64
-    if is_fast and x.type is bf16 and function in ("sin", "cos"):
-        result = _approximate(function, x)
-        return select(f32(x) == 0, x, result) if function == "sin" else result  # a subnormal is its own sine
+    if x.type is bf16 and function in ("sin", "cos"):
+        result = bf16(_evaluate(function, f32(x)))
+        is_flushed = function == "sin" and kernel.target.flush_subnormals
+        return select(f32(x) == 0, x, result) if is_flushed else result  # a subnormal is its own sine
     if x.type.bits == 16 and function in half_functions.FUNCTIONS:
         return half_functions.evaluate(function, x)
     if is_fast and function == "tanh":
@@ -32,6 +36,18 @@ def _evaluate(function: str, *operands: Value) -> Value:
     if is_fast and function in APPROXIMATE:
         return _approximate(function, *operands)
     return 1.0 / x if function == "rcp" else call_library(function, *operands)
+
+
+def divide(a: Value, b: Value) -> Value:
+    """The `/` operator. Without precise division NVVM still scales a huge divisor; nvcc's fast maths does not."""
+    kernel, kind = trace.current(), a.type
+    if kernel.sm and kind.bits == 16:
+        return half_functions.divide(a, b)
+    if kind not in (f32, f64):
+        return kind(divide(f32(a), f32(b)))
+    is_fast = kind is f32 and kernel.target.fast_math and not kernel.target.precise_division
+    # NVVM turns a plain 1 / x into a reciprocal, and 1 / sqrt(x) into one instruction.
+    return fast_divide(a, b) if is_fast and a.raw is not constant(1.0, f32, a.lanes).raw else div(a, b)
 
 
 def _approximate(function: str, *operands: Value) -> Value:
@@ -76,7 +92,7 @@ def fast_rcp(value: Operand) -> Value:
 def fast_divide(a: Operand, b: Operand) -> Value:
     """CUDA's `__fdividef`: zero when `b` is above 2^126."""
     x, y = as_value(a), as_value(b)
-    return call_library("fast_fdivide", x, y) if trace.current().sm else x / y
+    return call_library("fast_fdivide", x, y) if trace.current().sm else div(x, y)
 
 
 def saturate(value: Operand) -> Value:

@@ -10,12 +10,15 @@ import math
 import struct
 from collections.abc import Callable
 
-from tilelang_cutedsl.device.math import abs, call_library, fma, instruction
-from tilelang_cutedsl.device.values import Value, bf16, constant, f16, f32, select, u16
+from tilelang_cutedsl.device.math import abs, fma
+from tilelang_cutedsl.device.unflushed import instruction
+from tilelang_cutedsl.device.values import Value, bf16, constant, f16, f32, select, u16, u32
 from tilelang_cutedsl.device.vectors import map_lanes, reinterpret
 
 _LOG2_E, _LOG2_10, _LN_2, _LOG10_2 = math.log2(math.e), math.log2(10), math.log(2), math.log10(2)
 _LOG2_E_ROUNDED_UP = _LOG2_E + 2.0**-23
+_PI_BELOW = float.fromhex("0x1.921fb4p+1")
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 # The bits of the inputs whose exact result lies so near a tie that the approximation falls on the other side.
 _NEAR_TIES: dict[tuple[str, str], tuple[Callable[[float], float], tuple[int, ...]]] = {
@@ -25,7 +28,7 @@ _NEAR_TIES: dict[tuple[str, str], tuple[Callable[[float], float], tuple[int, ...
     ("log", "f16"): (math.log, (0x160D, 0x3BFE, 0x3C0B, 0x6051)),
     ("log2", "f16"): (math.log2, (0x3489, 0x3BED)),
     ("log10", "f16"): (math.log10, (0x338F, 0x33F8, 0x57E1, 0x719D)),
-    ("sin", "f16"): (math.sin, (0x32B3, 0xB2B3, 0x5CB0, 0xDCB0)),
+    ("sin", "f16"): (math.sin, (0x32B3, 0xB2B3, 0x51F5, 0xD1F5)),
     ("cos", "f16"): (math.cos, (0x2B7C, 0xAB7C)),
 }
 
@@ -42,6 +45,26 @@ def _exp2(x: Value, kind: object) -> Value:
     return fma(power, constant(2.0**-24, f32, x.lanes), power)  # the instruction errs low
 
 
+def _sine(x: Value, quarter_turn: bool) -> Value:
+    """For an f16's range: take away a multiple of pi in two parts, then sum the Taylor series."""
+
+    def number(value: float) -> Value:
+        return constant(value, f32, x.lanes)
+
+    if quarter_turn:
+        biased = fma(x, number(1 / math.pi), number(0.5)) + _ROUNDER
+        half_turns = biased - _ROUNDER - 0.5
+    else:
+        biased = fma(x, number(1 / math.pi), number(_ROUNDER))
+        half_turns = biased - _ROUNDER
+    angle = fma(half_turns, number(_PI_BELOW - math.pi), fma(half_turns, number(-_PI_BELOW), x))
+    angle = reinterpret(reinterpret(angle, u32) ^ reinterpret(biased, u32) << 31, f32)
+    square, (series, *terms) = angle * angle, (number((-1) ** n / math.factorial(2 * n + 1)) for n in range(6, -1, -1))
+    for term in terms:
+        series = fma(series, square, term)
+    return angle * series
+
+
 _IN_F32: dict[str, Callable[[Value, object], Value]] = {
     "exp": lambda x, kind: _approximate("ex2", x * (_LOG2_E if kind is f16 else _LOG2_E_ROUNDED_UP), kind),
     "exp2": _exp2,
@@ -52,8 +75,8 @@ _IN_F32: dict[str, Callable[[Value, object], Value]] = {
     "sqrt": lambda x, kind: _approximate("sqrt", x, kind),
     "rsqrt": lambda x, kind: _approximate("rsqrt", x, kind),
     "rcp": lambda x, kind: _approximate("rcp", x, kind),
-    "sin": lambda x, _: call_library("sin", x),
-    "cos": lambda x, _: call_library("cos", x),
+    "sin": lambda x, _: _sine(x, quarter_turn=False),
+    "cos": lambda x, _: _sine(x, quarter_turn=True),
 }
 FUNCTIONS = frozenset(_IN_F32)
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from tilelang_cutedsl.device import trace
-from tilelang_cutedsl.device.ptx import ptx_value
+from tilelang_cutedsl.device.unflushed import instruction
 from tilelang_cutedsl.device.values import (
     Operand,
     Type,
@@ -24,8 +24,9 @@ from tilelang_cutedsl.device.values import (
     u16,
     unify,
     unsigned,
+    would_flush,
 )
-from tilelang_cutedsl.device.vectors import map_lanes, reinterpret, split, vector
+from tilelang_cutedsl.device.vectors import map_lanes, reinterpret
 
 __all__ = [
     "abs",
@@ -51,6 +52,7 @@ __all__ = [
 ]
 
 _INFINITY = float("inf")
+_INSTRUCTIONS = {"minnum": "min", "maxnum": "max", "minimum": "min.NaN", "maximum": "max.NaN", "fma": "fma.rn"}
 
 
 def call_library(function: str, *operands: Value, suffix: str = "f") -> Value:
@@ -65,19 +67,6 @@ def call_library(function: str, *operands: Value, suffix: str = "f") -> Value:
     return kind(map_lanes(one_lane, *(wide(x) if x.type.kind == "float" else x for x in operands)))
 
 
-def instruction(name: str, *operands: Value) -> Value:
-    """The PTX instruction `name.<type>`, lane by lane; 16-bit floats go two at a time."""
-    kind = operands[0].type
-    registers = ", ".join(f"${index}" for index in range(len(operands) + 1))
-
-    def one_register(parts: tuple[Value, ...]) -> Value:
-        lanes = parts[0].lanes
-        return ptx_value(f"{name}.{kind}{'x2' if lanes == 2 else ''} {registers};", (kind, lanes), *parts)
-
-    pieces = (split(operand, 2 if kind.bits == 16 else 1) for operand in operands)
-    return vector(*map(one_register, zip(*pieces, strict=True)))
-
-
 def _computed_in(kind: Type) -> Type:
     if kind.is_integer:
         return i32 if kind.is_packed else kind
@@ -86,6 +75,8 @@ def _computed_in(kind: Type) -> Type:
 
 def _intrinsic(name: str, *operands: Value) -> Value:
     kind = operands[0].type
+    if name in _INSTRUCTIONS and would_flush(kind):
+        return instruction(_INSTRUCTIONS[name], *operands)
     wide = [_computed_in(kind)(operand) for operand in operands]
     # By name, since the DSL's pipeline rejects many of the `llvm.intr` ops.
     raw = trace.intrinsic(f"llvm.{name}", wide[0].mlir, *(operand.raw for operand in wide))
@@ -131,6 +122,8 @@ def clamp_symmetric(value: Operand, limit: Operand) -> Value:
 
 def abs(value: Operand) -> Value:
     x = as_value(value)
+    if would_flush(x.type):
+        return instruction("abs", x)
     if x.type.kind == "float":
         return _intrinsic("copysign", x, constant(1.0, x.type, x.lanes))  # NVVM refuses fabs, yet folds this to it
     return max(x, -x) if x.type.kind == "int" else x

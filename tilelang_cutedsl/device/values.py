@@ -81,6 +81,17 @@ def _operator(function: Callable[[Value, Value], Value], *, swap: bool = False) 
     return method
 
 
+def would_flush(kind: Type) -> bool:
+    """Whether LLVM's own arithmetic would wrongly flush subnormals of this type; see `unflushed`."""
+    return kind is f16 and trace.current().target.flush_subnormals and trace.current().sm > 0
+
+
+def _unflushed() -> Any:
+    from tilelang_cutedsl.device import unflushed  # it is built on the values here
+
+    return unflushed
+
+
 def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value) -> Value:
     kind = a.type
     if kind.is_packed or kind is tf32:
@@ -89,6 +100,8 @@ def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value
     name = floating if kind.kind == "float" else signed if kind.kind == "int" else unsigned
     if name is None:
         raise TypeError(f"this operator needs integers, not {kind}")
+    if would_flush(kind):
+        return _unflushed().instruction(name.removeprefix("llvm.f"), a, b)
     result = Value(op(name, a.mlir, a.raw, b.raw), kind, a.lanes)
     if kind.kind == "int" and name.startswith("arith."):
         result.terms = (a, b)
@@ -99,6 +112,8 @@ def _compare(signed: int, unsigned: int, floating: int, a: Value, b: Value) -> V
     if a.type.is_packed:
         wide = f32 if a.type.kind == "float" else i32
         a, b = wide(a), wide(b)
+    if would_flush(f16 if a.type is bf16 and trace.current().sm >= 90 else a.type):
+        return _unflushed().compare(floating, a, b)
     name = "llvm.fcmp" if a.type.kind == "float" else "llvm.icmp"
     predicate = floating if a.type.kind == "float" else signed if a.type.kind == "int" else unsigned
     return Value(op(name, boolean.mlir(a.lanes), a.raw, b.raw, predicate=f"{predicate} : i64"), boolean, a.lanes)
@@ -123,11 +138,9 @@ _shift_right = _rule(_binary, "llvm.ashr", "llvm.lshr", None)
 def _true_divide(a: Value, b: Value) -> Value:
     if a.type.kind != "float":
         raise TypeError("`/` needs floats; for integers use `//`, or `tl.div` to truncate")
-    if a.type.bits == 16 and trace.current().sm:
-        from tilelang_cutedsl.device.half_functions import divide  # it is built on the operators here
+    from tilelang_cutedsl.device.elementary import divide  # it is built on the operators here
 
-        return divide(a, b)
-    return _divide(a, b) if a.type in (f32, f64) else a.type(_divide(f32(a), f32(b)))
+    return divide(a, b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
@@ -180,6 +193,8 @@ class Value:
     __ge__ = _operator(_rule(_compare, 5, 9, 3))
 
     def __neg__(self) -> Value:
+        if would_flush(self.type):
+            return _unflushed().instruction("neg", self)
         if self.type.name in _NATIVE_FLOATS:
             return Value(op("llvm.fneg", self.mlir, self.raw), self.type, self.lanes)
         return self.type(-f32(self)) if self.type.kind == "float" else 0 - self

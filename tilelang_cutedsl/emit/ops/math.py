@@ -126,9 +126,11 @@ def _operator(operator: str, typing: Typing) -> Rule:
 
 
 def _fast(name: str) -> Rule:
-    """Only f32 has fast forms."""
-    fast, plain = _function(f"fast_{name}", 1, _result), _function(name, 1, _result)
-    return lambda emit, call: (fast if call.dtype.element == F32 else plain)(emit, call)
+    """Only f32 has fast forms. For these names, the CUDA backend computes some 16-bit results in f32."""
+    forms = {F32: _function(f"fast_{name}", 1, _result)}
+    if name in ("exp", "log", "sin", "cos"):
+        forms |= dict.fromkeys((BF16,) if name == "exp" else (F16, BF16), _function(name, 1, _always(F32)))
+    return lambda emit, call: forms.get(call.dtype.element, _function(name, 1, _result))(emit, call)
 
 
 def _register_library() -> None:
