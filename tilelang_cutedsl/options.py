@@ -158,6 +158,23 @@ def edit_folder() -> Path | None:
     return _folder("TILELANG_CUTEDSL_EDIT")
 
 
+def tune_everything() -> bool:
+    return _is_on(_variable("TILELANG_CUTEDSL_TUNE"))
+
+
+def tuning_folders() -> tuple[Path, ...]:
+    """Where tuning records are looked for, in order. Only the first is written."""
+    named = _folder("TILELANG_CUTEDSL_TUNINGS")
+    return (named,) if named else tuple(folder / "tunings" for folder in cache_folders())
+
+
+def tuning_cache_enabled() -> bool:
+    """A folder that the user named for records is used even when the kernel cache is off."""
+    if _is_on(_tilelang_variable("TILELANG_AUTO_TUNING_DISABLE_CACHE", "")):
+        return False
+    return cache_enabled() or _folder("TILELANG_CUTEDSL_TUNINGS") is not None
+
+
 def child_environment(**changes: str) -> dict[str, str]:
     return {**os.environ, **changes}
 
