@@ -20,7 +20,7 @@ GROUP = {FP8: 128, FP4: 32}  # channels that share a scale
 SMALLEST_AMAX = 1e-4
 
 
-def route(experts, top_k):
+def route(experts, top_k, block=2):
     """Each token's best experts, lowest index first among equals, with their softmax probabilities."""
     tokens = T.dynamic("tokens")
 
@@ -30,31 +30,32 @@ def route(experts, top_k):
         Chosen: T.Tensor((tokens, top_k), "int32"),
         Weights: T.Tensor((tokens, top_k), "float32"),
     ):
-        with T.Kernel(tokens, threads=32) as t:
-            logits = T.alloc_fragment((experts,), "float32")
-            odds = T.alloc_fragment((experts,), "float32")
-            contenders = T.alloc_fragment((experts,), "int32")
-            peak = T.alloc_fragment((1,), "float32")
-            total = T.alloc_fragment((1,), "float32")
-            best = T.alloc_fragment((1,), "float32")
-            winner = T.alloc_fragment((1,), "int32")
+        with T.Kernel(T.ceildiv(tokens, block), threads=32) as b:
+            logits = T.alloc_fragment((block, experts), "float32")
+            odds = T.alloc_fragment((block, experts), "float32")
+            contenders = T.alloc_fragment((block, experts), "int32")
+            peak = T.alloc_fragment((block,), "float32")
+            total = T.alloc_fragment((block,), "float32")
+            best = T.alloc_fragment((block,), "float32")
+            winner = T.alloc_fragment((block,), "int32")
 
-            T.copy(Logits[t, :], logits)
-            T.reduce_max(logits, peak, dim=0)
-            for e in T.Parallel(experts):
-                odds[e] = T.exp(logits[e] - peak[0])
-            T.reduce_sum(odds, total, dim=0)
+            for t, e in T.Parallel(block, experts):
+                logits[t, e] = Logits[b * block + t, e]
+            T.reduce_max(logits, peak, dim=1)
+            for t, e in T.Parallel(block, experts):
+                odds[t, e] = T.exp(logits[t, e] - peak[t])
+            T.reduce_sum(odds, total, dim=1)
 
             for k in T.serial(top_k):
-                T.reduce_max(logits, best, dim=0)
-                for e in T.Parallel(experts):
-                    contenders[e] = T.if_then_else(logits[e] == best[0], e, experts)
-                T.reduce_min(contenders, winner, dim=0)
-                for e in T.Parallel(experts):
-                    logits[e] = T.if_then_else(e == winner[0], -T.infinity("float32"), logits[e])
-                if T.get_thread_binding() == 0:
-                    Chosen[t, k] = winner[0]
-                    Weights[t, k] = T.exp(best[0] - peak[0]) / total[0]
+                T.reduce_max(logits, best, dim=1)
+                for t, e in T.Parallel(block, experts):
+                    contenders[t, e] = T.if_then_else(logits[t, e] == best[t], e, experts)
+                T.reduce_min(contenders, winner, dim=1)
+                for t, e in T.Parallel(block, experts):
+                    logits[t, e] = T.if_then_else(e == winner[t], -T.infinity("float32"), logits[t, e])
+                for t in T.Parallel(block):
+                    Chosen[b * block + t, k] = winner[t]
+                    Weights[b * block + t, k] = T.exp(best[t] - peak[t]) / total[t]
 
     return route_tokens
 

@@ -78,8 +78,8 @@ Call::Flow Call::Execute(const Statement& s) {
       frame_->state.slots[s.target] = AllocateWorkspace(Eval(s.operands[0]));
       break;
     case Statement::kPersist:
-      window_ = {uint64_t(Eval(s.operands[0])), size_t(Eval(s.operands[1])), float(BitCast<double>(Eval(s.operands[2]))),
-                 cu::kAccessPersisting, cu::kAccessStreaming};
+      window_ = {uint64_t(Eval(s.operands[0])), size_t(Eval(s.operands[1])),
+                 float(BitCast<double>(Eval(s.operands[2]))), cu::kAccessPersisting, cu::kAccessStreaming};
       break;
     case Statement::kLaunch:
       QueueLaunch(s);
@@ -133,7 +133,8 @@ void Call::QueueLaunch(const Statement& launch) {
   std::vector<uint64_t>& words = frame_->words;
   for (const KernelArgument& argument : launch.arguments) {
     if (argument.is_descriptor) {
-      frame_->descriptors.push_back({argument.index, words.size(), EvaluateDescriptor(plan_.descriptors[argument.index])});
+      const DescriptorFields fields = EvaluateDescriptor(plan_.descriptors[argument.index]);
+      frame_->descriptors.push_back({argument.index, words.size(), fields});
       words.resize(words.size() + kDescriptorBytes / 8);
     } else {
       words.push_back(Eval(argument.index));  // the driver copies the low bytes: CUDA's hosts are little-endian

@@ -88,7 +88,8 @@ double DecodeFloat(uint64_t bits, const FloatFormat& format) {
   const uint64_t magnitude = bits & (sign_bit - 1), one = uint64_t{1} << format.mantissa_bits;
   const int field = int(magnitude >> format.mantissa_bits), bias = (1 << (format.exponent_bits - 1)) - 1;
   const uint64_t fraction = magnitude & (one - 1);
-  double value = std::ldexp(double(field ? one + fraction : fraction), std::max(field, 1) - bias - format.mantissa_bits);
+  const uint64_t significand = field ? one + fraction : fraction;
+  double value = std::ldexp(double(significand), std::max(field, 1) - bias - format.mantissa_bits);
   if (magnitude > format.largest) value = fraction ? NAN : INFINITY;
   return bits & sign_bit ? -value : value;
 }

@@ -79,6 +79,7 @@ const Operator kOperators[] = {
     UNARY("exp10", Bits(std::pow(10, F(a)))),
     UNARY("sigmoid", Bits(1 / (1 + std::exp(-F(a))))),
     UNARY("round", Bits(std::nearbyint(F(a)))),  // TIR's ties go to even
+    UNARY("round_ties_away_from_zero", Bits(std::round(F(a)))),
     MATH2(fmin), MATH2(fmax), MATH2(fmod), MATH2(pow), MATH2(atan2), MATH2(hypot), MATH2(copysign),
     MATH1(sqrt), MATH1(exp), MATH1(exp2), MATH1(log), MATH1(log2), MATH1(log10), MATH1(log1p), MATH1(erf),
     MATH1(sin), MATH1(cos), MATH1(tan), MATH1(asin), MATH1(acos), MATH1(atan),

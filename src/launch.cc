@@ -126,8 +126,9 @@ void Call::Prepare(const Device& device, LoadedKernel& loaded, const QueuedLaunc
   const uint64_t threads = std::min<uint64_t>(Volume(launch.config.block), INT32_MAX);
   if (threads != loaded.resident_threads || shared_bytes != loaded.resident_shared_bytes) {
     int blocks = 0;
-    driver.Check(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, loaded.function, int(threads), shared_bytes),
-                 "work out how many blocks fit on the GPU");
+    driver.Check(
+        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, loaded.function, int(threads), shared_bytes),
+        "work out how many blocks fit on the GPU");
     loaded.resident_blocks = uint64_t(blocks) * driver.Attribute(device, cu::kMultiprocessorCount);
     loaded.resident_threads = threads;
     loaded.resident_shared_bytes = shared_bytes;
@@ -157,10 +158,10 @@ void Call::Encode(EncodedDescriptor& cached, const QueuedDescriptor& queued) {
     cached.valid = !result;
     cached.fields = f;
     if (result) {
-      Fail(Fault::kLaunch, "cannot make the TMA descriptor of argument '", descriptor.name, "' (innermost first: shape ",
-           TupleText(f.shape, rank), ", byte strides ", TupleText(f.strides, rank - 1), ", box ",
-           TupleText(f.box, descriptor.box.size()), "; address offset ", f.address % 32, " from 32-byte alignment): ",
-           driver.Describe(result));
+      Fail(Fault::kLaunch, "cannot make the TMA descriptor of argument '", descriptor.name,
+           "' (innermost first: shape ", TupleText(f.shape, rank), ", byte strides ", TupleText(f.strides, rank - 1),
+           ", box ", TupleText(f.box, descriptor.box.size()), "; address offset ", f.address % 32,
+           " from 32-byte alignment): ", driver.Describe(result));
     }
   }
   std::memcpy(&frame_->words[queued.offset], &cached.map, kDescriptorBytes);
@@ -179,8 +180,12 @@ void Call::Launch(QueuedLaunch& launch) {
   cu::LaunchConfig& config = launch.config;
   cu::LaunchAttribute attributes[3];
   config.attributes = attributes;
-  auto add = [&](cu::LaunchAttribute::Id id) -> auto& { return (attributes[config.attribute_count++] = {id, {}}).value; };
-  if (Volume(kernel.cluster.data()) > 1) std::copy_n(kernel.cluster.data(), 3, add(cu::LaunchAttribute::kCluster).cluster);
+  auto add = [&](cu::LaunchAttribute::Id id) -> auto& {
+    return (attributes[config.attribute_count++] = {id, {}}).value;
+  };
+  if (Volume(kernel.cluster.data()) > 1) {
+    std::copy_n(kernel.cluster.data(), 3, add(cu::LaunchAttribute::kCluster).cluster);
+  }
   // A cooperative grid needs the whole GPU to itself, so it cannot start early. Waiting is always right.
   if (kernel.cooperative) {
     add(cu::LaunchAttribute::kCooperative).flag = 1;

@@ -38,7 +38,7 @@ struct Launcher {
 };
 
 void Connect(Program& program, PyObject* connect) {
-  const Ref capsule(PyObject_CallNoArgs(connect));
+  const Ref capsule = CallUntraced(connect, {});
   auto* platform = static_cast<SharedPlatform*>(PyCapsule_GetPointer(capsule.get(), kPlatformCapsule));
   if (!platform) throw PythonError{};
   std::vector<Ref> dtypes;
@@ -115,7 +115,8 @@ PyType_Slot launcher_slots[] = {
 };
 
 PyType_Spec launcher_spec = {"tilelang_cutedsl.runtime._launcher.Launcher", sizeof(Launcher), 0,
-                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, launcher_slots};
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE,
+                             launcher_slots};
 
 PyMethodDef module_functions[] = {{"open_platform", OpenPlatform, METH_O, nullptr}, {}};
 

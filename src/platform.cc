@@ -16,6 +16,20 @@ const dlpack::ExchangeApi* FindExchangeApi(PyObject* capsule) {
 
 }  // namespace
 
+Ref CallUntraced(PyObject* function, std::initializer_list<PyObject*> args) {
+  PyObject* dynamo = PyDict_GetItemString(PyImport_GetModuleDict(), "torch._dynamo.eval_frame");
+  PyObject* found = dynamo ? PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C._dynamo.eval_frame") : nullptr;
+  if (!found) return Ref(PyObject_Vectorcall(function, args.begin(), args.size(), nullptr));
+  const Ref set_tracer = Hook(found, "set_eval_frame");
+  const Ref tracer(PyObject_CallOneArg(set_tracer.get(), Py_None));
+  PyObject* result = PyObject_Vectorcall(function, args.begin(), args.size(), nullptr);
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  Py_XDECREF(PyObject_CallOneArg(set_tracer.get(), tracer.get()));
+  PyErr_Restore(type, value, traceback);
+  return Ref(result);
+}
+
 Platform::Platform(PyObject* hooks)
     : driver(AsString(Hook(hooks, "driver").get())),
       tensor_type_(Hook(hooks, "tensor_type")),
@@ -34,7 +48,7 @@ bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>
     if (exchange_->view(object, &view)) throw PythonError{};
     return true;
   }
-  const Ref description(PyObject_CallOneArg(describe_.get(), object));
+  const Ref description = CallUntraced(describe_.get(), {object});
   if (description.get() == Py_None) return false;
   PyObject *address, *extents;
   const char* dtype;
@@ -56,21 +70,21 @@ bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>
 int Platform::CurrentDevice() const { return int(AsInt64(Ref(PyObject_CallNoArgs(current_device_.get())).get())); }
 
 cu::Stream Platform::CurrentStream(int device) const {
-  if (!exchange_) return AsPointer(Ref(PyObject_CallFunction(current_stream_.get(), "i", device)).get());
+  if (!exchange_) return AsPointer(CallUntraced(current_stream_.get(), {Ref(PyLong_FromLong(device)).get()}).get());
   cu::Stream stream = nullptr;
   if (exchange_->current_stream(dlpack::kCuda, device, &stream)) throw PythonError{};
   return stream;
 }
 
 Ref Platform::TorchDType(dlpack::DType dtype) const {
-  return Ref(PyObject_CallFunction(dtype_.get(), "s", DTypeName(dtype).c_str()));
+  return CallUntraced(dtype_.get(), {Ref(PyUnicode_FromString(DTypeName(dtype).c_str())).get()});
 }
 
 Ref Platform::Empty(const int64_t* shape, size_t rank, PyObject* dtype, int device) const {
   const Ref sizes(PyTuple_New(rank));
   for (size_t i = 0; i < rank; ++i) PyTuple_SET_ITEM(sizes.get(), i, Ref(PyLong_FromLongLong(shape[i])).release());
   if (empty_on_current_device_.get() == Py_None || CurrentDevice() != device) {
-    return Ref(PyObject_CallFunction(empty_.get(), "OOi", sizes.get(), dtype, device));
+    return CallUntraced(empty_.get(), {sizes.get(), dtype, Ref(PyLong_FromLong(device)).get()});
   }
   const Ref strides(PyTuple_New(rank));
   int64_t stride = 1;

@@ -8,6 +8,9 @@
 
 namespace launcher {
 
+// Calls Python code, which torch.compile would otherwise try to compile if the kernel was called from its region.
+Ref CallUntraced(PyObject* function, std::initializer_list<PyObject*> args);
+
 // Its methods need the GIL, and may release it.
 class Platform {
  public:

@@ -17,8 +17,11 @@ tirx = tvm.tirx
 # What code that we cannot see into (imported CUDA C, pointer arithmetic) may assume. Bulk copies need the same.
 _OPAQUE_ALIGNMENT = 16
 _ADDRESS_OPS = ("address_of", "tvm_access_ptr", "access_ptr")
-_READING_OPS = ("ldg", "__ldg", "atomic_load", "prefetch", "tma_load", "ptx_cp_async", "ptx_ldg32", "isnullptr")
-_ELEMENTWISE_OPS = ("atomic_", "__ldg", "prefetch", "ptx_ldg32", "isnullptr")
+# T.any_of and T.all_of arrive as external calls.
+_ELEMENT_READS = ("__ldg", "prefetch", "ptx_ldg32", "isnullptr", "tl::Any", "tl::All")
+# Prefixes of the ops that only read global memory, and of those that move single elements or a stated number.
+_READING_OPS = ("ldg", "atomic_load", "tma_load", "ptx_cp_async", *_ELEMENT_READS)
+_ELEMENTWISE_OPS = ("atomic_", *_ELEMENT_READS)
 
 
 @dataclass
@@ -84,15 +87,19 @@ class _Scan:
             else:
                 self._escape(_pointee(call)[0])
             return
-        for arg in call.args:
+        args = list(call.args)
+        if name.endswith("_extern") and args[0].value in ("tl::Any", "tl::All"):
+            name = args[0].value
+        for position, arg in enumerate(args):
             var, dtype = _pointee(arg)
             if var is None or key_of(var) not in self.accesses:
                 continue
             if type(arg) is tirx.Call:
                 self._explained[key_of(arg)] += 1
-            elif type(arg) is tirx.BufferLoad and not name.startswith(("atomic_", "ptx_ldg32")):
+            elif type(arg) is tirx.BufferLoad and not (name.startswith("atomic_") and position == 0):
                 continue  # a value, not an address
-            self._note(var, _access_size(name, call, dtype), not name.startswith(_READING_OPS))
+            reads = name.startswith(_READING_OPS) or (name.startswith("atomic_") and position > 0)
+            self._note(var, _access_size(name, call, dtype), not reads)
 
 
 def _pointee(arg: Any) -> tuple[Any, Any]:

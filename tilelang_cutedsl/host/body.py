@@ -8,12 +8,14 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_cutedsl.errors import CompileError
 from tilelang_cutedsl.host import dtypes
 from tilelang_cutedsl.host.access import Access
 from tilelang_cutedsl.host.expressions import (
     Expr,
     Expressions,
     key_of,
+    location_of,
     narrow,
     op_name,
     product,
@@ -48,7 +50,12 @@ class Body:
         kind = type(stmt).__name__
         if kind not in _STATEMENTS:
             raise unsupported(f"a {kind} statement", stmt)
-        return _STATEMENTS[kind](self, stmt)
+        try:
+            return _STATEMENTS[kind](self, stmt)
+        except CompileError as error:
+            if error.location is None and (location := location_of(stmt)):
+                raise type(error)(error.message, location) from None
+            raise
 
     def _assign(self, slot: int, value: Expr) -> Block:
         self._derived_from[slot] |= self._origins(value)

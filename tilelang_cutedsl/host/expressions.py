@@ -15,6 +15,7 @@ from tilelang import tvm
 
 from tilelang_cutedsl.errors import CompileError, Location, UnsupportedError
 from tilelang_cutedsl.host import dtypes
+from tilelang_cutedsl.ir import locate
 
 tirx = tvm.tirx
 
@@ -42,7 +43,8 @@ _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shi
 _MATH = {
     *("sqrt", "rsqrt", "exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "erf", "sigmoid", "fabs"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("floor", "ceil", "trunc", "round", "nearbyint", "pow", "fmod", "atan2", "hypot", "copysign"),
+    *("floor", "ceil", "trunc", "round", "round_ties_away_from_zero", "nearbyint"),
+    *("pow", "fmod", "atan2", "hypot", "copysign"),
 }
 
 
@@ -57,10 +59,11 @@ def op_name(call: Any) -> str:
 
 
 def location_of(node: Any) -> Location | None:
-    span = getattr(node, "span", None)
-    if span is None or span.source_name is None:
-        return None
-    return Location(str(span.source_name.name), int(span.line))
+    """Lowering drops the lines of branches and loops; the first line inside one is the nearest that is left."""
+    nodes = [node]
+    if isinstance(node, tirx.Stmt):
+        tirx.stmt_functor.post_order_visit(node, nodes.append)
+    return next(filter(None, (locate.location_of(each) for each in nodes if isinstance(each, tirx.Stmt))), None)
 
 
 def unsupported(what: str, node: Any) -> UnsupportedError:
@@ -186,7 +189,7 @@ class Expressions:
         if name in _MATH and dtypes.float_format(call.dtype):
             return narrow([name, *map(self, args)], call.dtype)
         if name in _BITWISE:
-            return narrow([_BITWISE[name], *map(self, args)], call.dtype)
+            return _promoted([_BITWISE[name], *map(self, args)], call.dtype)
         if name not in _CALLS:
             callee = f" of {args[0].value!r}" if args and isinstance(args[0], tirx.StringImm) else ""
             raise unsupported(f"T.{name}{callee}", call)
@@ -203,6 +206,10 @@ class Expressions:
 def _wraps(dtype: Any) -> bool:
     """Whether C computes in this type modulo its size; narrower ones are promoted to `int`."""
     return dtypes.is_unsigned(dtype) and dtype.bits >= 32
+
+
+def _promoted(value: Expr, dtype: Any) -> Expr:
+    return narrow(value, dtype) if dtype.bits >= 32 else ["sext", value, 32]
 
 
 def _require_scalar(dtype: Any, node: Any) -> None:
@@ -237,7 +244,7 @@ _CALLS: dict[str, Callable[..., Expr]] = {
     "if_then_else": lambda e, _, test, a, b: ["select", e(test), e(a), e(b)],
     "likely": lambda e, _, value: e(value),
     "shift_right": lambda e, dtype, a, b: ["ushr" if _wraps(dtype) else "shr", e(a), e(b)],
-    "bitwise_not": lambda e, dtype, a: ["eq", e(a), 0] if str(dtype) == "bool" else narrow(["xor", e(a), -1], dtype),
+    "bitwise_not": lambda e, dtype, a: ["eq", e(a), 0] if str(dtype) == "bool" else _promoted(["xor", e(a), -1], dtype),
     "popcount": lambda e, _, a: ["popcount", ["zext", e(a), int(a.dtype.bits)]],
     "clz": lambda e, _, a: ["sub", ["clz", ["zext", e(a), int(a.dtype.bits)]], 64 - int(a.dtype.bits)],
     "large_uint_imm": lambda e, _, low, high: ["or", e(low), ["shl", e(high), 32]],

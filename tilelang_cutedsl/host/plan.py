@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilelang_cutedsl.artifact import KernelInfo
-from tilelang_cutedsl.errors import UnsupportedError
+from tilelang_cutedsl.errors import CompileError, UnsupportedError
 from tilelang_cutedsl.host.body import Body
-from tilelang_cutedsl.host.expressions import Expressions
+from tilelang_cutedsl.host.expressions import Expressions, location_of
 from tilelang_cutedsl.host.kernels import read_kernels
 from tilelang_cutedsl.host.signature import Signature
 
@@ -29,6 +29,8 @@ def build_plan(
         signature = Signature(host, outputs, expressions)
         statements = body(host.body)
         params, checks = signature.finish(body.accesses)
+    except CompileError as error:
+        raise type(error)(error.message, error.location or location_of(func.body)) from None
     except RecursionError:
         raise UnsupportedError(f"the code of {name!r} outside T.Kernel is nested too deeply") from None
     return {
