@@ -172,9 +172,16 @@ def call(symbol: str, result: str | None, *arguments: Any, **attributes: Any) ->
 
 def branch(block: Any, *arguments: Any, loop_annotation: str | None = None) -> None:
     attributes = {"loop_annotation": attribute(loop_annotation)} if loop_annotation else {}
-    _create("llvm.br", None, arguments, attributes, [block])
+    _create("llvm.br", None, arguments, attributes | _distinct(), [block])
 
 
 def branch_if(condition: Any, then: Any, otherwise: Any) -> None:
     sizes = {"operandSegmentSizes": attribute("array<i32: 1, 0, 0>")}
-    _create("llvm.cond_br", None, [condition], sizes, [then, otherwise])
+    _create("llvm.cond_br", None, [condition], sizes | _distinct(), [then, otherwise])
+
+
+def _distinct() -> dict[str, Any]:
+    """MLIR merges blocks that differ only in operands. Arrays chosen by such a block could not stay in registers."""
+    state = current().state
+    state[_distinct] = number = state.get(_distinct, 0) + 1
+    return {"tl.branch": attribute(str(number))}

@@ -1,0 +1,69 @@
+"""The shortcuts in front of Z3 give Z3's answers."""
+
+import contextlib
+import math
+import operator
+import random
+
+import pytest
+from tilelang import tvm
+
+from tilelang_cutedsl import lowering, sample
+from tilelang_cutedsl.lowering import prover
+from tilelang_cutedsl.options import CompileOptions
+
+tirx = tvm.tirx
+# Each operation on TIR, and on Python's integers.
+_SAME = [operator.mul, operator.floordiv, operator.mod, operator.and_, operator.xor, operator.rshift, operator.lshift]
+_WITH_CONSTANT = [*zip(_SAME, _SAME, strict=True), (tirx.truncdiv, lambda a, b: int(a / b)), (tirx.truncmod, math.fmod)]
+_COMBINE = [(operator.add, operator.add), (operator.sub, operator.sub), (tirx.min, min), (tirx.max, max)]
+POINTS = [(x, y) for x in range(4) for y in range(3)]
+
+
+def random_term(rng, variables, depth):
+    """A TIR expression, and its value at each of POINTS."""
+    if depth == 0:
+        axis, offset = rng.randrange(2), rng.randrange(4)
+        return variables[axis] - offset, [point[axis] - offset for point in POINTS]
+    left, left_values = random_term(rng, variables, depth - 1)
+    if rng.random() < 0.6:
+        (build, compute), right = rng.choice(_WITH_CONSTANT), rng.randrange(2, 8)
+        return build(left, right), [int(compute(value, right)) for value in left_values]
+    (build, compute), (right, right_values) = rng.choice(_COMBINE), random_term(rng, variables, depth - 1)
+    return build(left, right), list(map(compute, left_values, right_values))
+
+
+def test_exactly_the_true_claims_are_proved():
+    assert prover.is_installed()
+    rng, (a, b) = random.Random(0), (tirx.Var(name, "int32") for name in "ab")
+    generous = tvm.transform.PassContext(config={"arith.z3_rlimit": 10**8})
+    with prover.shortcuts() as counts, generous:
+        for _ in range(20):
+            analyzer, (term, values) = tvm.arith.Analyzer(), random_term(rng, [a, b], 2)
+            analyzer.bind(a, tvm.ir.Range(0, 4))
+            analyzer.bind(b, tvm.ir.Range(0, 3))
+            for limit in (3, 9):
+                reached = {value for (x, y), value in zip(POINTS, values, strict=True) if x + y < limit}
+                with analyzer.constraint_scope(a + b < limit):
+                    for value in range(-1, 3):
+                        assert analyzer.can_prove(term != value) == (value not in reached), (term, value, limit)
+    assert counts["refuted"] > 30
+    assert counts["solved"] > 5
+
+
+def test_an_analyzer_outlives_the_shortcuts():
+    a, b = tirx.Var("a", "int32"), tirx.Var("b", "int32")
+    analyzer = tvm.arith.Analyzer()
+    with prover.shortcuts():
+        analyzer.bind(a, tvm.ir.Range(0, 10))
+        assert not analyzer.can_prove(a * a < 81)
+    with analyzer.constraint_scope(a + b == 2 * b):
+        assert analyzer.can_prove(b * a != 50)
+    assert not analyzer.can_prove(b * a != 50)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_lowering_gives_the_same_program(arch, monkeypatch):
+    quick = lowering.lower(sample.increment(), CompileOptions(arch))
+    monkeypatch.setattr(prover, "shortcuts", contextlib.nullcontext)
+    tvm.ir.assert_structural_equal(quick.device, lowering.lower(sample.increment(), CompileOptions(arch)).device)
