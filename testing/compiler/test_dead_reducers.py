@@ -6,7 +6,7 @@ import tilelang.language as T
 from support.compiling import emitted, run_on_cpu
 from tilelang import tvm
 
-from tilelang_cutedsl.dead_reducers import drop_dead_reducers
+from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 
 pytestmark = pytest.mark.filterwarnings("ignore:alloc_reducer:DeprecationWarning")
 

@@ -9,9 +9,12 @@ from tilelang import transform, tvm
 from tilelang.backend.module import create_backend_context
 from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
 
-from tilelang_cutedsl.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.lowering import prover
+from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.options import CompileOptions
+
+# TVM says that loading a wmma fragment only reads, so TileLang's passes would delete every such statement.
+tvm.ir.Op.get("tirx.tvm_load_matrix_sync").set_attr("TCallEffectKind", tvm.tirx.CallEffectKind.Opaque, plevel=11)
 
 
 @dataclass(frozen=True)
