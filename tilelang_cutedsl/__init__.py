@@ -5,6 +5,7 @@ Importing this package loads nothing heavy and switches nothing on.
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tilelang_cutedsl.errors import (
@@ -37,6 +38,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "custom_op",
+    "device_function",
     "enable",
     "load",
 ]
@@ -75,6 +77,14 @@ def custom_op(name: str, kernel: Any) -> Any:
     from tilelang_cutedsl.runtime import library
 
     return library.custom_op(name, kernel)
+
+
+def device_function(function: Any) -> Any:
+    """Make a `@cute.jit` function callable inside TileLang kernels. Its return annotation gives the call's type."""
+    from tilelang_cutedsl.integration.device_function import DeviceFunction
+
+    caller = sys._getframe(1)
+    return DeviceFunction(function, {} if caller.f_locals is caller.f_globals else dict(caller.f_locals))
 
 
 def load(path: str | os.PathLike[str]) -> Mapping[str, Kernel]:

@@ -84,11 +84,16 @@ def _link(module: Any, cuda: CudaSource, target: Target, stem: Path) -> None:
     When it links, the DSL hands ptxas all its options as one word, so they go in a file. It also keeps the PTX to
     itself, but with line info ptxas copies that into the cubin.
     """
-    library, ptxas = stem.with_name("imported.ltoir"), stem.with_name("ptxas_options.txt")
-    library.write_bytes(cuda.compile(target))
+    # The DSL does not pass floating-point options to the link, which always fuses. So code that must not is linked as
+    # machine code, at the price of real calls. Nor does it flush subnormals in plain arithmetic. That is left
+    # so: the function attribute that asks for it stops inlining.
+    lto = target.fuse_multiply_add
+    library, ptxas = stem.with_name("imported.ltoir" if lto else "imported.cubin"), stem.with_name("ptxas_options.txt")
+    library.write_bytes(cuda.compile(target, lto))
     ptxas.write_text(" ".join([*_ptxas_options(target), "--generate-line-info"]))
     options = {
         "l": f"'{library}'",
+        "rdc": str(not lto).lower(),
         "opt-level": 3,
         "nvvm-options": _nvvm_options(target),
         "ptx-options": f"'--options-file={ptxas}'",

@@ -21,11 +21,28 @@ from tilelang_cutedsl.errors import ForeignCallError
 __all__ = ["CudaSource", "Reference"]
 
 _SCALARS = {
-    **{"boolean": "bool", "i4": "signed char", "u4": "uchar", "i8": "signed char", "u8": "uchar"},
-    **{"i16": "short", "u16": "ushort", "i32": "int", "u32": "uint", "i64": "int64_t", "u64": "uint64_t"},
-    **{"f16": "half_t", "bf16": "bfloat16_t", "tf32": "cutlass::tfloat32_t", "f32": "float", "f64": "double"},
-    **{"e4m3": "fp8_e4_t", "e5m2": "fp8_e5_t", "e8m0": "fp8_e8_t", "e2m1": "fp4_e2_t"},
-    **{"e2m3": "__nv_fp6_e2m3", "e3m2": "__nv_fp6_e3m2"},
+    "boolean": "bool",
+    "i4": "signed char",
+    "u4": "uchar",
+    "i8": "signed char",
+    "u8": "uchar",
+    "i16": "short",
+    "u16": "ushort",
+    "i32": "int",
+    "u32": "uint",
+    "i64": "int64_t",
+    "u64": "uint64_t",
+    "f16": "half_t",
+    "bf16": "bfloat16_t",
+    "tf32": "cutlass::tfloat32_t",
+    "f32": "float",
+    "f64": "double",
+    "e4m3": "fp8_e4_t",
+    "e5m2": "fp8_e5_t",
+    "e8m0": "fp8_e8_t",
+    "e2m1": "fp4_e2_t",
+    "e2m3": "__nv_fp6_e2m3",
+    "e3m2": "__nv_fp6_e3m2",
 }
 _INTEGER_VECTORS = {8: "char", 16: "short", 32: "int", 64: "longlong"}
 _SYMBOL = re.compile(r"tilelang_cutedsl_call_\d+")
@@ -74,15 +91,15 @@ class CudaSource:
         trace.call(symbol, None, *raws, convergent="unit", always_inline="unit")
         return addresses[-1][0] if returns is not None else None
 
-    def compile(self, target: trace.Target) -> bytes:
-        """LTO IR for the calls that have been traced."""
+    def compile(self, target: trace.Target, lto: bool) -> bytes:
+        """LTO IR, or a relocatable cubin, for the calls that have been traced."""
         lines = ['#line 1 "imported source"', self.text, ""]
         for wrapper, symbol in self._symbols.items():
             parameters = ", ".join(f"void* {_parameter(index)}" for index in range(wrapper.parameters))
             lines += [f'#line 1 "{symbol}"', f'extern "C" __device__ void {symbol}({parameters}) {{']
             lines += [f"  {wrapper.statement};", "}"]
         try:
-            return nvrtc.compile_to_lto("\n".join(lines) + "\n", target, self.flags)
+            return nvrtc.compile_unit("\n".join(lines) + "\n", target, self.flags, lto)
         except nvrtc.RejectedError as error:
             raise self.blame("NVRTC", str(error)) from None
 

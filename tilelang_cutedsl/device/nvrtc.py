@@ -1,4 +1,4 @@
-"""CUDA C -> LTO IR, through NVRTC, with as few headers as will do.
+"""CUDA C -> LTO IR or a relocatable cubin, through NVRTC, with as few headers as will do.
 
 TileLang's headers take seconds to parse and most helpers need next to nothing of them. So a unit is first compiled
 against a few typedefs, in which the narrow floats can be copied and nothing else; any other use fails to compile.
@@ -17,6 +17,7 @@ from typing import Any
 from tilelang_cutedsl.device.trace import Target
 from tilelang_cutedsl.errors import SetupError
 
+_LTO = "--dlink-time-opt"
 _WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _INTEGERS = [f"{sign}int{bits}_t" for bits in _WIDTHS for sign in ("", "u")]
 _NARROW_FLOATS = {
@@ -60,9 +61,14 @@ class RejectedError(Exception):
     """NVRTC's log."""
 
 
-def compile_to_lto(unit: str, target: Target, flags: Sequence[str]) -> bytes:
+def compile_unit(unit: str, target: Target, flags: Sequence[str], lto: bool) -> bytes:
     """`flags` are for the preprocessor."""
-    options = [*_options(target), *flags, *(f"-I{folder}" for folder in _header_folders())]
+    options = [
+        _LTO if lto else "--relocatable-device-code=true",
+        *_options(target),
+        *flags,
+        *(f"-I{folder}" for folder in _header_folders()),
+    ]
     logs = []
     for preamble in _preambles(unit):
         try:
@@ -92,8 +98,8 @@ def _options(target: Target) -> list[str]:
         "fmad": target.fuse_multiply_add,
     }
     return [
-        f"--gpu-architecture={target.arch.replace('sm_', 'compute_')}",
-        *("--dlink-time-opt", "--std=c++20", "--device-as-default-execution-space", "--disable-warnings"),
+        f"--gpu-architecture={target.arch}",
+        *("--std=c++20", "--device-as-default-execution-space", "--disable-warnings"),
         *["--use_fast_math"] * target.fast_math,
         *(f"--{name}={str(on).lower()}" for name, on in switches.items()),
         *["--generate-line-info"] * target.line_info,
@@ -129,7 +135,9 @@ def _compile(text: str, options: Sequence[str]) -> bytes:
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             raise RejectedError(log.decode(errors="replace").strip("\0\n ") or status.name)
-        return _fetch(program, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
+        if _LTO in options:
+            return _fetch(program, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
+        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
