@@ -73,9 +73,9 @@ def mma(shape: str, types: str, c: Pointer, a: Pointer, b: Pointer, layouts: str
 
 
 def mma_sparse(shape: str, types: str, c: Pointer, a: Pointer, b: Pointer, metadata: Pointer, selector: int) -> None:
-    """`a` holds half of its elements, and `metadata` says which."""
+    """`a` holds half of its elements, and `metadata` says which, in increasing order."""
     c_type = types.partition(".")[0]
-    name = f"mma.sp{'::ordered_metadata' * (c_type == 's32')}.sync.aligned.{shape}.row.col.{types}.{c_type}"
+    name = f"mma.sp::ordered_metadata.sync.aligned.{shape}.row.col.{types}.{c_type}"
     code = f"{name} {{0}}, {{1}}, {{2}}, {{0}}, {{3}}, {selector};"
     ptx_on_fragments(code, *_fragments(shape, types, c, a, b, sparsity=2), metadata.view(u32)[0])
 

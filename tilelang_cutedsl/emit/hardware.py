@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE
+from tilelang_cutedsl.dtypes import HANDLE, U32, U64
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 
@@ -49,6 +49,16 @@ def element(emit: Expressions, buffer: ir.Expr, offset: ir.Expr, nibbles: bool =
     if nibbles and emit.pointee(buffer).bits > 4:
         offset = ir.Binary(offset.dtype, "div", offset, ir.Const(offset.dtype, 2))
     return emit.offset(place(emit, buffer), offset)
+
+
+def descriptor_at(emit: Expressions, descriptor: ir.Expr, offset: ir.Expr) -> Code:
+    """A matrix descriptor, moved on. `offset` counts 16 bytes, but single bytes for a tcgen05 descriptor."""
+    buffer = descriptor.buffer if isinstance(descriptor, ir.Load) else descriptor
+    if buffer.dtype != HANDLE:
+        return emit.expr(ir.Binary(U64, "+", ir.Cast(U64, descriptor), ir.Cast(U64, offset)))
+    if isinstance(buffer, ir.Var) and buffer.scope == "local.descriptor.tcgen05_smem":
+        offset = ir.Binary(U32, ">>", ir.Cast(U32, offset), ir.Const(U32, 4))
+    return emit.call("descriptor_at", place(emit, descriptor), offset)
 
 
 def ptx_type(emit: Expressions, name: ir.Expr) -> str:

@@ -11,7 +11,7 @@ from tilelang_cutedsl import dtypes, includes
 from tilelang_cutedsl.errors import CompileError, UnsupportedError
 from tilelang_cutedsl.ir import nodes as n
 from tilelang_cutedsl.ir.locate import location_of, location_of_span
-from tilelang_cutedsl.ir.read_expr import ExprReader, read_dtype
+from tilelang_cutedsl.ir.read_expr import ExprReader, read_dtype, read_element_type
 
 __all__ = ["read_dtype", "read_module"]
 
@@ -21,7 +21,7 @@ _JUMPS: dict[str, Any] = {
     "tirx.continue_loop": "continue",
     "tirx.thread_return": "return",
 }
-_KEPT_ATTRS = ("threadblock_swizzle_pattern", "fragment_shape", "fragment_layout")
+_KEPT_ATTRS = ("threadblock_swizzle_pattern",)
 _UNROLLED_LOOP = 3  # tirx.ForKind.UNROLLED
 
 
@@ -140,7 +140,8 @@ class _KernelReader(ExprReader):
 
     def _alloc(self, alloc: Any) -> n.Alloc:
         buffer = alloc.buffer
-        var, dtype = self.var(buffer.data), read_dtype(str(buffer.dtype))
+        var = self.var(buffer.data)
+        dtype = read_element_type(str(buffer.dtype), var.scope)
         var.pointee = dtype.element
         if var.scope == "shared.dyn":
             return n.Alloc(var, None)

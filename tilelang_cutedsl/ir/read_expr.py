@@ -19,7 +19,8 @@ _TIR_NAMES = {scalar.tir_name: scalar.name for scalar in dtypes.SCALARS} | {
     "uint1": "boolean",
     "float8_e4m3": "e4m3",
     "custom[tfloat32]32": "tf32",
-    "custom[float4_e2m1_unpacked]8": "u8",  # only ever a shared-memory layout for TMA and tensor cores
+    "custom[float4_e2m1_unpacked]": "u8",  # only ever a shared-memory layout for TMA and tensor cores
+    "custom[float4_e2m1_unpacked]8": "u8",
 }
 _BINARY_NODES = {
     **{"Add": "+", "Sub": "-", "Mul": "*", "Div": "div", "Mod": "rem", "FloorDiv": "//", "FloorMod": "%"},
@@ -43,6 +44,11 @@ def read_dtype(name: str) -> DType:
     if element not in _TIR_NAMES:
         raise UnsupportedError(f"the type {name} is not supported")
     return dtypes.BY_NAME[_TIR_NAMES[element]].with_lanes(lanes)
+
+
+def read_element_type(name: str, scope: str) -> DType:
+    """Single bits exist only in wmma fragments, whose elements no load or store can reach."""
+    return dtypes.BOOL if name == "int1" and scope.startswith("wmma.") else read_dtype(name)
 
 
 class ExprReader:
@@ -141,5 +147,5 @@ def _new_var(var: Any) -> n.Var:
     scope = str(pointer.storage_scope)
     if scope == "grid_constant" or not isinstance(pointer.element_type, tvm.ir.PrimType):
         return n.Var(dtype, name, None, scope)
-    pointee = read_dtype(str(pointer.element_type.dtype)).element
+    pointee = read_element_type(str(pointer.element_type.dtype), scope).element
     return n.Var(dtype, name, None if pointee == dtypes.VOID else pointee, scope)

@@ -6,10 +6,19 @@ import re
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import F32, HANDLE, U32, U64
+from tilelang_cutedsl.dtypes import F32, U32, U64
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.hardware import arguments, chosen, element, place, product_types, ptx_type, require_sm
+from tilelang_cutedsl.emit.hardware import (
+    arguments,
+    chosen,
+    descriptor_at,
+    element,
+    place,
+    product_types,
+    ptx_type,
+    require_sm,
+)
 from tilelang_cutedsl.emit.rules import allocation, extern, rule
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
@@ -41,13 +50,6 @@ def _set_descriptor(emit: Expressions, call: ir.Call) -> Code:
 def _advance_descriptor(emit: Expressions, call: ir.Call) -> Code:
     descriptor, size = arguments(emit, call, 2)
     return emit.call("advance_descriptor", place(emit, descriptor), size)
-
-
-def descriptor_at(emit: Expressions, descriptor: ir.Expr, offset: ir.Expr) -> Code:
-    """`offset` counts 16 bytes."""
-    if descriptor.dtype == HANDLE or isinstance(descriptor, ir.Load):
-        return emit.call("descriptor_at", place(emit, descriptor), offset)
-    return emit.expr(ir.Binary(U64, "+", ir.Cast(U64, descriptor), ir.Cast(U64, offset)))
 
 
 def _check_shape(emit: Expressions, shape: str, types: tuple[str, ...], sparse: bool) -> None:
