@@ -94,6 +94,14 @@ def test_intrinsics_and_templates_with_no_rule():
     assert "%tid.x" in built(calling("", "tl::get_warp_idx", 8)).ptx
 
 
+@pytest.mark.parametrize(("constant", "bits"), [("FLT_MAX", 0x7F7FFFFF), ("INFINITY", 0x7F800000)])
+def test_standard_headers_can_be_included(constant, bits, compiled_units):
+    headers = "".join(f"#include <{name}>\n" for name in ("cuda.h", "cuda_runtime.h", "cfloat", "math.h", "stdint.h"))
+    source = f"{headers}__device__ int32_t f(int) {{ return __float_as_int({constant}); }}"
+    assert stored_constant(built(calling(source, "f"))) == bits
+    assert len(compiled_units) == 1
+
+
 def test_a_long_function_inlines_at_every_call():
     source = """template <class T> __device__ void mix(T* v) {
       #pragma unroll
@@ -208,9 +216,10 @@ def test_cute_functions_keep_registers_and_address_spaces():
 
 def applying(function):
     @T.prim_func
-    def main(x: T.Tensor((32,), "float32")):
+    def main(x: T.Tensor((128,), "float32")):
         with T.Kernel(1, threads=32):
-            x[T.get_thread_binding()] = function(x[T.get_thread_binding()])
+            for i in T.Parallel(128):
+                x[i] = function(x[i])
 
     return main
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -41,14 +42,28 @@ _ASKS_FOR_HEADERS = re.compile(
 _USUAL_HEADERS = ("reduce.h", "scan.h", "ldsm.h", "threadblock_swizzle.h", "debug.h")
 _TYPE_HEADERS = {"fp8_e": "tl_templates/cuda/cuda_fp8.h", "fp4_e": "tl_templates/cuda/cuda_fp4.h", "_fp6": "cuda_fp6.h"}
 _OTHER_HEADERS = ("intrin.h", "atomic.h", "math.h", "barrier.h", "copy.h", "copy_sm90.h", "cluster.h", "cuda_fp8.h")
-# NVRTC has no host library. What device code can use of these is built in, or comes from libcu++.
+# NVRTC has no host library. What device code can use of these is built in, or is among the constants below.
 _STANDARD_HEADERS = {
     **dict.fromkeys(("stdint.h", "stddef.h", "stdio.h", "stdlib.h", "string.h", "assert.h", "math.h"), ""),
     **dict.fromkeys(("cstddef", "cstdio", "cstdlib", "cstring", "cassert", "cmath", "type_traits"), ""),
-    **dict.fromkeys(("float.h", "cfloat"), "#include <cuda/std/cfloat>\n"),
-    **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
+    **dict.fromkeys(("float.h", "cfloat", "limits.h", "climits", "cuda.h", "cuda_runtime.h"), ""),
     "cstdint": f"namespace std {{ {' '.join(f'using ::{name};' for name in _INTEGERS)} }}\n",
 }
+_CONSTANTS = "".join(
+    f"#ifndef {name}\n#define {name} {value}\n#endif\n"
+    for name, value in {
+        "INFINITY": "__int_as_float(0x7f800000)",
+        "NAN": "__int_as_float(0x7fc00000)",
+        "M_PI": repr(math.pi),
+        "FLT_MAX": "0x1.fffffep127f",
+        "FLT_MIN": "0x1p-126f",
+        "FLT_EPSILON": "0x1p-23f",
+        "DBL_MAX": sys.float_info.max.hex(),
+        "INT_MAX": "0x7fffffff",
+        "INT_MIN": "(-INT_MAX - 1)",
+        "UINT_MAX": "0xffffffffu",
+    }.items()
+)
 _TILELANG_FOLDERS = ("src", "3rdparty/cutlass/include")
 _CUDA_HEADER_WHEELS = {
     "cuda_fp16.h": "nvidia-cuda-runtime",
@@ -72,7 +87,7 @@ def compile_unit(unit: str, target: Target, flags: Sequence[str], lto: bool) -> 
     logs = []
     for preamble in _preambles(unit):
         try:
-            return _compile(f"{preamble}\n{unit}", options)
+            return _compile(f"{preamble}\n{_CONSTANTS}{unit}", options)
         except RejectedError as error:
             logs += [str(error)] * (preamble is not _TYPEDEFS)
     raise RejectedError(min(logs, key=lambda log: log.count("error")))
