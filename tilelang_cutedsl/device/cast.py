@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from tilelang_cutedsl.device import narrow_floats, trace
+from tilelang_cutedsl.device import int4, narrow_floats, trace, unflushed
 from tilelang_cutedsl.device.trace import op
-from tilelang_cutedsl.device.values import Type, Value, bf16, boolean, f16, f32, i8, i32, select, tf32, u8, u16, u32
-from tilelang_cutedsl.device.vectors import map_lanes, reinterpret, vector, words_of
+from tilelang_cutedsl.device.values import (
+    Operand,
+    Type,
+    Value,
+    as_value,
+    bf16,
+    boolean,
+    e8m0,
+    f16,
+    f32,
+    i8,
+    i32,
+    select,
+    tf32,
+    u8,
+    u16,
+    u32,
+    would_flush,
+)
+from tilelang_cutedsl.device.vectors import map_lanes, reinterpret, split, vector, words_of
+
+__all__ = ["cast_lanes"]
 
 
 def convert(value: Value, to: Type) -> Value:
     source = value.type
     if to is boolean:
-        return value != 0
+        return (f32(value) if source is e8m0 else value) != 0  # UE8M0 has no zero to compare with
     if source.is_integer and source.bits == 4:
-        return to(map_lanes(_widen_nibble, value))
+        return to(narrow_floats.in_pieces(lambda piece: int4.widen(piece, to), value, 8))
     if to.is_integer and to.bits == 4:
-        return map_lanes(lambda lane: Value((u8(i32(lane)) & 15).raw, to), value)
+        low_bytes = u8(i8(value) if to.kind == "int" else value)
+        return narrow_floats.in_pieces(lambda piece: int4.narrow(piece, to), low_bytes, 8)
     if source.is_packed:
         return to(narrow_floats.decode(value, to))
     if to.is_packed:
@@ -29,18 +50,26 @@ def convert(value: Value, to: Type) -> Value:
     return _to_float(value, to) if to.kind == "float" else _resize(value, to)
 
 
+def cast_lanes(word: Value, to: Type, first: Operand, lanes: int) -> Value:
+    """`lanes` lanes of `to(word)`, from lane `first`. Calls that take other lanes of the word share its conversion."""
+    result, *others = split(to(word), lanes)
+    for index, piece in enumerate(others, 1):
+        result = select(as_value(first) == index * lanes, piece, result)
+    return result
+
+
 def _apply(name: str, value: Value, to: Type) -> Value:
+    if would_flush(value.type) or would_flush(to):
+        return unflushed.convert(value)
     return Value(op(name, to.mlir(value.lanes), value.raw), to, value.lanes)
 
 
 def _to_tf32(value: Value) -> Value:
-    """As in CUTLASS, half a step is added, and whatever reads the result ignores the low bits."""
+    """As in CUTLASS, half a step is added, and whatever reads the result ignores the low bits. A NaN stays one."""
     bits = reinterpret(f32(value), u32)
-    return reinterpret(select((bits & 0x7FFFFFFF) < 0x7F800000, bits + 0x1000, bits), tf32)
-
-
-def _widen_nibble(nibble: Value) -> Value:
-    return Value(nibble.raw, i8) << 4 >> 4 if nibble.type.kind == "int" else Value(nibble.raw, u8)
+    magnitude = bits & 0x7FFFFFFF
+    special = select(magnitude > 0x7F800000, bits | 0x400000, bits)
+    return reinterpret(select(magnitude < 0x7F800000, bits + 0x1000, special), tf32)
 
 
 def _resize(value: Value, to: Type) -> Value:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tilelang_cutedsl.device import word_instructions as words
 from tilelang_cutedsl.device.minifloat import constant_code
-from tilelang_cutedsl.device.values import Type, Value, bf16, e2m1, e4m3, e5m2, f16, f32, u32
-from tilelang_cutedsl.device.vectors import from_words, lanes_of, reinterpret, split, words_of
+from tilelang_cutedsl.device.values import Type, Value, bf16, e2m1, e4m3, e5m2, f16
+from tilelang_cutedsl.device.vectors import from_words, words_of
 from tilelang_cutedsl.device.word_instructions import both_halves, permute_bytes
 
 _MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
@@ -19,18 +19,8 @@ _FIVE = {f16: 0x4500, bf16: 0x40A0}
 
 def encode(value: Value) -> Value:
     """From 1, 2, 4 or 8 lanes of f32, bf16 or f16. Needs sm_90."""
-    if value.type is f32:
-        type, pairs = bf16, [_upper_halves_rounded_to_odd(pair) for pair in split(value, 2)]
-    else:
-        type, pairs = value.type, words_of(value)
+    type, pairs = (f16, words_of(value)) if value.type is f16 else (bf16, words.bf16_pairs_rounded_to_odd(value))
     return from_words([_pack([_round_pair(pair, type) for pair in pairs], value.lanes)], e2m1, value.lanes)
-
-
-def _upper_halves_rounded_to_odd(pair: Value) -> Value:
-    """Two bf16 that round to the same FP4 as the two f32 do."""
-    first, second, *_ = *lanes_of(reinterpret(pair, u32)), u32(0)
-    inexact = words.smaller_halves(permute_bytes(first, second, 0x5410), both_halves(1))
-    return permute_bytes(first, second, 0x7632) | inexact
 
 
 def _round_pair(pair: Value, type: Type) -> Value:
@@ -46,14 +36,12 @@ def _round_pair(pair: Value, type: Type) -> Value:
 
 
 def _pack(pairs: Sequence[Value], lanes: int) -> Value:
+    """One product lines a pair's two codes and two signs up in its top byte."""
+    tops = [pair * (1 << 24 | 1 << 12 | 1) for pair in pairs]
     if lanes <= 2:
-        nibbles = (pairs[0] | pairs[0] >> 12) & 0xF000F
-        return nibbles & 15 if lanes == 1 else nibbles + (nibbles >> 12)
-    quads = []
-    for low, high in zip(pairs[::2], pairs[1::2], strict=True):
-        nibbles = permute_bytes(low, high, 0x6420) + (permute_bytes(low, high, 0x7531) >> 4)
-        quads.append(nibbles + (nibbles >> 4))
-    return permute_bytes(quads[0], quads[-1], 0x6420)
+        return tops[0] >> 24 & (1 << 4 * lanes) - 1
+    quads = [permute_bytes(low, high, 0x7373) for low, high in zip(tops[::2], tops[1::2], strict=True)]
+    return quads[0] if lanes == 4 else permute_bytes(quads[0], quads[1], 0x5410)
 
 
 def decode(value: Value, to: Type) -> Value:
@@ -61,7 +49,7 @@ def decode(value: Value, to: Type) -> Value:
     (word,) = words_of(value)
     magnitudes, shifted, results = word & 0x77777777, word << 4, []
     for quad in range(-(-value.lanes // 4)):
-        selector = magnitudes >> 16 * quad
+        selector = permute_bytes(magnitudes, 0, 0x3232) if quad else magnitudes
         signs = permute_bytes(shifted, word, (0xD9C8, 0xFBEA)[quad]) & 0x80808080
         # An E5M2 is the upper byte of the f16 of the same value.
         high = _look_up(_BF16_HIGH_BYTES if to is bf16 else _BYTE_TABLES[e5m2 if to is f16 else to], selector) | signs

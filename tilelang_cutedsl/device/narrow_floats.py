@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from tilelang_cutedsl.device import fp4, minifloat, trace
+from tilelang_cutedsl.device import fp4, minifloat, trace, ue8m0
 from tilelang_cutedsl.device.ptx import ptx_value
 from tilelang_cutedsl.device.values import Type, Value, bf16, e2m1, e4m3, e5m2, e8m0, f16, f32, f64, select, u64
 from tilelang_cutedsl.device.vectors import lanes_of, split, vector
@@ -18,6 +18,11 @@ def _has_instruction(type: Type) -> bool:
     return re.fullmatch(r"sm_1\d\d[af]", kernel.target.arch) is not None
 
 
+def _has_word_instructions() -> bool:
+    """Hopper's instructions on pairs of 16-bit integers and of bf16, or their stand-ins on the CPU."""
+    return not 0 < trace.current().sm < 90
+
+
 def in_pieces(function: Callable[[Value], Value], value: Value, widest: int) -> Value:
     """Apply `function` to pieces whose width is a power of two, at most `widest`."""
     return vector(*map(function, split(value, min(widest, value.lanes & -value.lanes))))
@@ -28,7 +33,11 @@ def decode(value: Value, wanted: Type) -> Value:
     source = value.type
     if source is e2m1 and (wanted in (e4m3, e5m2, bf16) or not _has_instruction(source)):
         return in_pieces(lambda piece: fp4.decode(piece, wanted if wanted in (e4m3, e5m2, bf16) else f16), value, 8)
-    return in_pieces(_decode_pair, value, 2) if _has_instruction(source) else minifloat.decode(value)
+    if _has_instruction(source):
+        return in_pieces(_decode_pair, value, 2)
+    if source is e8m0 and _has_word_instructions():
+        return in_pieces(ue8m0.decode, value, 4)
+    return minifloat.decode(value)
 
 
 def _decode_pair(pair: Value) -> Value:
@@ -53,8 +62,10 @@ def encode(value: Value, to: Type) -> Value:
         if value.type is f16 and to in (e4m3, e5m2):
             return in_pieces(lambda pair: _encode_f16_pair(pair, to), value, 2)
         return in_pieces(lambda piece: _encode_f32(piece, to), f32(value), 32 // to.bits)
-    if to is e2m1 and not 0 < trace.current().sm < 90:
+    if to is e2m1 and _has_word_instructions():
         return in_pieces(fp4.encode, value, 8)
+    if to is e8m0 and value.lanes > 1 and _has_word_instructions():
+        return in_pieces(ue8m0.encode, value if value.type is bf16 else f32(value), 4)
     return minifloat.encode(f32(value), to)
 
 

@@ -6,6 +6,7 @@ import enum
 from typing import Any
 
 from tilelang_cutedsl.device import trace
+from tilelang_cutedsl.device.nibble_offsets import exact_half
 from tilelang_cutedsl.device.trace import op
 from tilelang_cutedsl.device.values import Operand, Type, Value, as_value, boolean, constant, i32, i64, u8, u32, u64
 from tilelang_cutedsl.device.vectors import lanes_of, reinterpret, vector
@@ -41,8 +42,9 @@ class Pointer:
     def __add__(self, index: Operand) -> Pointer:
         if isinstance(index, int) and index == 0:
             return self
-        offset = _as_index(as_value(index))
-        if self.type.bits < 8:
+        half = exact_half(as_value(index)) if self.type.bits < 8 else None
+        offset = _as_index(as_value(index) if half is None else half)
+        if self.type.bits < 8 and half is None:
             offset = offset >> 1
         raw = op(
             "llvm.getelementptr",

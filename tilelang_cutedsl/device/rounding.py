@@ -105,11 +105,22 @@ def _narrow(x: Value, to: Type, mode: str) -> Value:
         return _round_to_tf32(x, mode)
     if mode == "rn":
         return to(x)
-    if sm and mode == "rz" and x.lanes % 2 == 0:
-        return vector(*(ptx_value(f"cvt.rz.{to}x2.f32 $0, $2, $1;", (to, 2), p[0], p[1]) for p in split(x, 2)))
-    if sm >= 90 or (sm and (to is f16 or mode == "rz")):
+    if sm and mode == "rz":  # even for one lane: the scalar instruction runs on a slower unit
+        return convert_in_pairs(x, to, "rz")
+    if sm >= 90 or (sm and to is f16):
         return map_lanes(lambda lane: ptx_value(f"cvt.{mode}.{to}.f32 $0, $1;", to, lane), x)
     return _step_from_nearest(x, to, mode)
+
+
+def convert_in_pairs(x: Value, to: Type, modifiers: str) -> Value:
+    """PTX's packed `cvt` from f32 to a 16-bit float."""
+
+    def convert(piece: Value) -> Value:
+        second = piece[1] if piece.lanes == 2 else f32(0)
+        pair = ptx_value(f"cvt.{modifiers}.{to}x2.f32 $0, $2, $1;", (to, 2), piece[0], second)
+        return pair if piece.lanes == 2 else pair[0]
+
+    return vector(*map(convert, split(x, 2)))
 
 
 def _rounds_outward(x: Value, mode: str) -> Value:

@@ -10,7 +10,7 @@ from tilelang_cutedsl.device import minifloat, trace
 from tilelang_cutedsl.device import word_instructions as words
 from tilelang_cutedsl.device.bits import brev
 from tilelang_cutedsl.device.ptx import ptx_value
-from tilelang_cutedsl.device.rounding import clamp_to_finite
+from tilelang_cutedsl.device.rounding import clamp_to_finite, convert_in_pairs
 from tilelang_cutedsl.device.values import Operand, Type, Value, bf16, e2m1, f16, f32, u32
 from tilelang_cutedsl.device.vectors import lanes_of, map_lanes, reinterpret, shuffle, split, vector
 
@@ -71,6 +71,4 @@ def _round(x: Value, to: Type, noise: Value) -> Value:
 
 
 def _saturated(x: Value, to: Type) -> Value:
-    if not trace.current().sm or x.lanes % 2:
-        return to(clamp_to_finite(x, to))
-    return vector(*(ptx_value(f"cvt.rn.satfinite.{to}x2.f32 $0, $2, $1;", (to, 2), p[0], p[1]) for p in split(x, 2)))
+    return convert_in_pairs(x, to, "rn.satfinite") if trace.current().sm else to(clamp_to_finite(x, to))

@@ -9,8 +9,8 @@ from __future__ import annotations
 from tilelang_cutedsl.device import trace
 from tilelang_cutedsl.device.minifloat import round_to_odd
 from tilelang_cutedsl.device.ptx import ptx_value
-from tilelang_cutedsl.device.values import Operand, Type, Value, f32, f64, i16, select, u8, u16, u32, u64
-from tilelang_cutedsl.device.vectors import reinterpret, vector
+from tilelang_cutedsl.device.values import Operand, Type, Value, bf16, f32, f64, i16, select, u8, u16, u32, u64
+from tilelang_cutedsl.device.vectors import lanes_of, reinterpret, split, vector, words_of
 
 
 def both_halves(bits: int) -> Value:
@@ -27,6 +27,13 @@ def permute_bytes(low: Operand, high: Operand, selector: Operand) -> Value:
         byte = u8(pool >> u64(nibble & 7) * 8)
         picked.append(select((nibble & 8) != 0, (byte >> 7) * 0xFF, byte))
     return reinterpret(vector(*picked), u32)
+
+
+def mask_and_flip(word: Value, mask: int, flipped: int) -> Value:
+    """word & mask ^ flipped. Left to itself, ptxas spends an instruction on each constant."""
+    if trace.current().sm:
+        return ptx_value("lop3.b32 $0, $1, $2, $3, 0x6A;", u32, word, u32(mask), u32(flipped))
+    return word & mask ^ flipped
 
 
 def _halves(word: Value, type: Type) -> Value:
@@ -79,6 +86,32 @@ def smaller_halves(a: Value, b: Value) -> Value:
         return ptx_value("min.u16x2 $0, $1, $2;", u32, a, b)
     x, y = _halves(a, u16), _halves(b, u16)
     return reinterpret(select(x < y, x, y), u32)
+
+
+def larger_halves(a: Value, b: Value) -> Value:
+    """As unsigned integers."""
+    if trace.current().sm:
+        return ptx_value("max.u16x2 $0, $1, $2;", u32, a, b)
+    return ~smaller_halves(~a, ~b)
+
+
+def infinity_to_nan(type: Type, a: Value) -> Value:
+    if trace.current().sm:
+        return ptx_value(f"fma.rn.{type}x2 $0, $1, $2, $1;", u32, a, u32(0))
+    x = f64(_halves(a, type))
+    return _rounded_word(x * 0.0 + x, type)
+
+
+def bf16_pairs_rounded_to_odd(value: Value) -> list[Value]:
+    """From bf16 or f32. An inexact result is odd, so that rounding it to fewer bits is like rounding once."""
+    if value.type is bf16:
+        return words_of(value)
+    pairs = []
+    for pair in split(reinterpret(value, u32), 2):
+        first, second, *_ = *lanes_of(pair), u32(0)
+        inexact = smaller_halves(permute_bytes(first, second, 0x5410), both_halves(1))
+        pairs.append(permute_bytes(first, second, 0x7632) | inexact)
+    return pairs
 
 
 def scale_toward_zero(x: Value, power_of_two: float) -> Value:

@@ -13,6 +13,7 @@ from tilelang_cutedsl.passes.imported_calls import mark_imported_calls
 from tilelang_cutedsl.passes.inline_constants import inline_constants
 from tilelang_cutedsl.passes.integer_promotion import promote_integers
 from tilelang_cutedsl.passes.lane_effects import repeat_lane_effects
+from tilelang_cutedsl.passes.moving_bounds import reread_moving_bounds
 from tilelang_cutedsl.passes.operand_types import match_operand_types
 from tilelang_cutedsl.passes.packed_fma import fuse_packed_products
 from tilelang_cutedsl.passes.pipeline_stages import count_stages
@@ -21,9 +22,11 @@ from tilelang_cutedsl.passes.random_states import bind_random_states
 from tilelang_cutedsl.passes.uniform_descriptors import make_descriptors_uniform
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
+from tilelang_cutedsl.passes.whole_words import widen_whole_words
 
 PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     mark_imported_calls,
+    reread_moving_bounds,
     swizzle_blocks,
     count_stages,
     make_descriptors_uniform,
@@ -37,6 +40,7 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     hoist_lets,
     inline_constants,
     drop_unused,
+    widen_whole_words,
     infer_aliasing,
     verify,
 )

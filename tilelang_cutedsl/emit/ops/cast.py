@@ -45,6 +45,12 @@ def _stochastic(emit: Expressions, call: ir.Call, saturate: bool) -> Code:
     return emit.call("stochastic_cast", emit.value(value), to, emit.value(random), **keywords)
 
 
+@rule("cast_lanes")
+def _cast_lanes(emit: Expressions, call: ir.Call) -> Code:
+    word, first = call.args
+    return emit.call("cast_lanes", word, call.dtype, first, call.dtype.lanes)
+
+
 def _conversion(source: DType, to: DType, mode: str | None) -> Rule:
     def emit_call(emit: Expressions, call: ir.Call) -> Code:
         expect_arguments(emit, call, 1)
