@@ -1,124 +1,185 @@
-"""Conversions, executed on the CPU."""
+"""Conversions: executed on the CPU, and compiled for each card."""
+
+import collections
+import re
 
 import numpy as np
 import pytest
-from support.compiling import pointer_to, trace_on_cpu
-from support.narrow_floats import (
-    NARROW,
-    NUMPY_TYPES,
-    as_f64,
-    assert_same,
-    every_value,
-    expected_codes,
-    hard_inputs,
-    packed,
-    unpacked,
-)
+import tilelang.language as T
+from support import cast_kernels as kernels
+from support import conversions
+from support import narrow_floats as reference
+from support.cast_kernels import FP4, SIZE
+from support.compiling import built, emitted, run_on_cpu
+from support.conversions import Conversion, Table
+from support.narrow_floats import CODE_BITS, NARROW, NUMPY_TYPES, assert_same, exact, hard_inputs
 
-from tilelang_cutedsl.device import control, minifloat
+from tilelang_cutedsl.device import minifloat
 from tilelang_cutedsl.device.values import TYPES, constant
-
-NIBBLES = ("e2m1", "i4", "u4")
-
-
-def aligned(array):
-    room = np.zeros(array.nbytes + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    copy = room[start : start + array.nbytes].view(array.dtype)
-    copy[:] = array
-    return copy
+from tilelang_cutedsl.errors import UnsupportedError
+from tilelang_cutedsl.toolchain.sass import disassemble
 
 
-class Conversion:
-    """`function`, by default the plain cast, over `values` in vectors of `lanes`."""
-
-    def __init__(self, values, source, to, lanes, function=None):
-        self.source, self.to, self.lanes, self.function = source, to, lanes, function or TYPES[to]
-        self.inputs = np.resize(values, -(-len(values) // 96) * 96)
-        self._stored = aligned(packed(self.inputs.view(np.uint8) & 15) if source in NIBBLES else self.inputs)
-        self._results = aligned(np.zeros(len(self.inputs) * TYPES[to].bits // 8, np.uint8))
-
-    def trace(self):
-        source, results = pointer_to(self._stored, TYPES[self.source]), pointer_to(self._results, TYPES[self.to])
-        loop = control.For(len(self.inputs) // self.lanes)
-        first = loop.index * self.lanes
-        results.store(first, self.function(source.load(first, self.lanes)))
-        loop.end()
-
-    @property
-    def bits(self):
-        return unpacked(self._results) if self.to in NIBBLES else self._results.view(f"u{TYPES[self.to].bits // 8}")
-
-    @property
-    def values(self):
-        return self.bits.view(NUMPY_TYPES[self.to])
-
-    def check(self, got, expected):
-        assert_same(self.inputs, got, expected, f"{self.source} to {self.to} x{self.lanes}")
+@pytest.mark.parametrize("cases", conversions.TABLES)
+def test_results(cases):
+    table = Table(cases())
+    table.check(table.run_on_cpu())
 
 
-def run(conversions):
-    trace_on_cpu(lambda: [conversion.trace() for conversion in conversions])
-    return conversions
-
-
-def exact(values):
-    """Bits that are equal if the values, with the sign of a zero, are."""
-    values = as_f64(values)
-    return np.where(np.isnan(values), np.nan, values).view(np.uint64)
-
-
-@pytest.mark.parametrize("to", NARROW)
-def test_narrowing_rounds_once_and_saturates(to):
-    sources = ["f32", "bf16", "f16", "f64", "i32", "u8", *(name for name in NARROW if name != to)]
-    cases = [(source, 2) for source in sources] + [("f32", 1), ("f32", 16)]
-    if to == "e2m1":
-        cases += [(source, lanes) for source in ("f32", "bf16", "f16") for lanes in (1, 3, 4, 8)]
-    for case in run([Conversion(hard_inputs(source, to), source, to, lanes) for source, lanes in cases]):
-        case.check(case.bits, expected_codes(case.inputs, to))
-
-
-def test_fp4_from_every_upper_half_of_f32():
-    """The lower half counts only as zero or not, and `hard_inputs` tries each of its bits."""
-    bits = np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | np.array([0, 1, 0x8000, 0xFFFF], np.uint32)
-    values = np.random.default_rng(0).permutation(bits.ravel()).view(np.float32)
-    before_sm_90 = Conversion(values, "f32", "e2m1", 2, lambda value: minifloat.encode(value, TYPES["e2m1"]))
-    for case in run([Conversion(values, "f32", "e2m1", 8), before_sm_90]):
-        case.check(case.bits, expected_codes(case.inputs, "e2m1"))
-
-
-def test_a_scale_from_a_64_bit_integer_rounds_up():
-    for case in run([Conversion(hard_inputs(source, "e8m0"), source, "e8m0", 1) for source in ("i64", "u64")]):
-        case.check(case.bits, [127 + (abs(int(n)) - 1).bit_length() if n else 0 for n in case.inputs])
-
-
-@pytest.mark.parametrize("source", NARROW)
-def test_widening_is_exact(source):
-    values = np.concatenate([every_value(source), np.random.default_rng(0).choice(every_value(source), 999)])
-    cases = [(to, lanes) for to in ("f32", "bf16", "f16", "f64") for lanes in (1, 4)]
-    if source == "e2m1":
-        cases += [(to, lanes) for to in ("bf16", "f16", "e4m3", "e5m2") for lanes in (1, 2, 3, 8, 32)]
-    for case in run([Conversion(values, source, to, lanes) for to, lanes in cases]):
-        with np.errstate(over="ignore"):
-            case.check(exact(case.values), exact(as_f64(case.inputs).astype(NUMPY_TYPES[case.to])))
+@pytest.mark.parametrize("to", [name for name in (*CODE_BITS, "f32") if name != "e8m0"])
+def test_the_reference_agrees_with_numpy_and_ml_dtypes(to):
+    """Wherever there is nothing to saturate."""
+    inputs = hard_inputs("f64" if to == "f32" else "f32", to)
+    with np.errstate(over="ignore", invalid="ignore"):
+        inputs = inputs[np.abs(inputs) <= reference.levels(to)[-1]] if to in NARROW else inputs
+        assert_same(inputs, reference.to_float(exact(inputs), to), exact(inputs.astype(NUMPY_TYPES[to])), to)
 
 
 @pytest.mark.parametrize("name", NARROW)
-def test_constants_have_the_bits_that_a_conversion_gives(name):
-    values = hard_inputs("f32", name)
-    expected = expected_codes(values, name)
-    if name == "e5m2":
-        expected = np.where(np.isinf(values), 0x7C + 0x80 * np.signbit(values), expected)
-    codes = [minifloat.constant_code(number, TYPES[name]) for number in as_f64(values).tolist()]
-    assert_same(values, np.array(codes), expected, name)
+def test_constants_have_the_value_that_a_conversion_gives(name):
+    inputs = hard_inputs("f32", name)
+    numbers = exact(inputs)
+    expected = np.where(np.isinf(numbers) & (name == "e5m2"), numbers, reference.to_float(numbers, name))
+    codes = np.array([minifloat.constant_code(float(number), TYPES[name]) for number in numbers], np.uint8)
+    assert_same(inputs, exact(codes.view(NUMPY_TYPES[name])), expected, name)
 
 
 def test_constants_fill_every_lane():
     def filled(name, number, lanes):
-        return Conversion(np.zeros(96, np.float32), "f32", name, lanes, lambda _: constant(number, TYPES[name], lanes))
+        inputs, answer = np.zeros(96, np.float32), np.full(96, number, np.longdouble)
+        return Conversion("f32", name, lanes, inputs, lambda: answer, lambda _: constant(number, TYPES[name], lanes))
 
-    table = [("e5m2", -np.inf, 0xFC), ("e4m3", np.nan, 0x7F), ("e2m1", -0.0, 8), ("e2m1", -6, 15), ("i4", -3, 13)]
-    cases = [(filled(name, number, lanes), code) for name, number, code in table for lanes in (1, 2, 4, 8, 16, 32)]
-    run([case for case, _ in cases])
-    for case, code in cases:
-        assert set(case.bits) == {code}
+    numbers = [("e5m2", -np.inf), ("e4m3", np.nan), ("e2m1", -0.0), ("e2m1", -6), ("i4", -3)]
+    table = Table(filled(name, number, lanes) for name, number in numbers for lanes in (1, 2, 4, 8, 16, 32))
+    table.check(table.run_on_cpu())
+
+
+def test_kernel_with_rounding_modes_and_cuda_functions():
+    arguments = kernels.with_modes_arguments()
+    run_on_cpu(kernels.with_modes(), *arguments)
+    kernels.check_with_modes(*arguments)
+
+
+def test_kernel_that_rescales_fp4():
+    x, out = kernels.random_nibbles(), np.zeros(SIZE // 2, np.uint8)
+    run_on_cpu(kernels.rescale(FP4, FP4), x, out, 1.25)
+    kernels.check_rescaled_fp4(x, out, 1.25)
+
+
+@pytest.mark.parametrize(("source", "name", "lanes"), [(FP4, "e2m1", 1), (FP4, "e2m1", 2), ("int4", "i4", 2)])
+def test_slices_of_a_word_pick_their_own_lanes(source, name, lanes):
+    func, x, out = kernels.widen_in_slices(source, "float16", lanes), kernels.random_nibbles(), np.zeros(SIZE, "f2")
+    assert "tl.cast_lanes(" in emitted(func)
+    run_on_cpu(func, x, out)
+    assert_same(reference.unpacked(x), exact(out), kernels.nibble_values(x, name), name)
+
+
+def test_nibbles_at_odd_even_and_descending_indices():
+    @T.prim_func
+    def gather(X: T.Tensor((SIZE,), FP4), Out: T.Tensor((3, 32), "float32"), start: T.int32):
+        with T.Kernel(1, threads=32):
+            i = T.get_thread_binding()
+            Out[0, i], Out[1, i], Out[2, i] = X[i * 6 + 4], X[i * 6 + start], X[900 - i * 10]
+
+    x, out, i = kernels.random_nibbles(), np.zeros((3, 32), np.float32), np.arange(32)
+    run_on_cpu(gather, x, out, 3)
+    np.testing.assert_array_equal(out, kernels.nibble_values(x)[np.array([i * 6 + 4, i * 6 + 3, 900 - i * 10])])
+
+
+def one_cast(source, to, convert):
+    @T.prim_func
+    def one_cast(X: T.Tensor((4,), source), Out: T.Tensor((4,), to)):
+        with T.Kernel(1, threads=4):
+            Out[T.get_thread_binding()] = convert(X[T.get_thread_binding()])
+
+    return one_cast
+
+
+def test_cuda_bit_casts_and_pairs():
+    def convert(x):
+        pair = T.call_extern("uint32", "__floats2half2_rn", x, -x)
+        halves = [T.call_extern("bfloat16", "__float2bfloat16", value) for value in (x, x * 2)]
+        return (pair ^ T.call_extern("uint32", "__float_as_uint", x)) + T.call_extern("uint32", "__pack_half2", *halves)
+
+    x, out = np.array([0.1, -2.5, 1000.3, 7], np.float32), np.zeros(4, np.uint32)
+    run_on_cpu(one_cast("float32", "uint32", convert), x, out)
+    pair = np.stack([x, -x], axis=1).astype(np.float16).view(np.uint32).ravel()
+    halves = np.stack([x, x * 2], axis=1).astype(NUMPY_TYPES["bf16"]).view(np.uint32).ravel()
+    np.testing.assert_array_equal(out, (pair ^ x.view(np.uint32)) + halves)
+
+
+@pytest.mark.parametrize(
+    ("source", "to", "keywords", "reason"),
+    [
+        ("float32", "float8_e4m3fn", {"round": "rz", "sat": False}, "always saturates"),
+        ("float32", "float8_e8m0fnu", {"round": "rn"}, "cannot use round='rn'"),
+        ("float64", "float16", {"round": "rs", "rbits": T.uint32(1)}, "not from f64 to f16"),
+    ],
+)
+def test_what_has_no_meaning_is_refused(source, to, keywords, reason):
+    with pytest.raises(UnsupportedError, match=reason):
+        emitted(one_cast(source, to, lambda x: T.cast(x, to, **keywords)))
+
+
+@pytest.mark.parametrize(
+    ("arch", "present", "absent"),
+    [
+        ("sm_80", ["cvt.rz.f16x2.f32"], ["e4m3x2", "u16x2"]),
+        ("sm_89", ["cvt.rn.satfinite.e4m3x2.f32"], ["e2m1x2", "u16x2"]),
+        ("sm_90a", ["cvt.rn.f16x2.e4m3x2", "cvt.rn.tf32.f32", "cvt.rzi.u32.f32"], ["e2m1x2", "cvt.rs"]),
+        (
+            "sm_100a",
+            ["cvt.rs.satfinite.e2m1x4.f32", "cvt.rs.satfinite.bf16x2.f32", "cvt.rp.satfinite.ue8m0x2"],
+            ["mul.rz"],
+        ),
+        ("sm_120a", ["cvt.rn.satfinite.e2m1x2.f32", "cvt.rn.f16x2.e2m1x2"], ["cvt.rs"]),
+    ],
+)
+def test_each_card_uses_the_instructions_that_it_has(arch, present, absent):
+    cases = conversions.plain("f32", "u8", [1])
+    for name in NARROW:
+        cases += conversions.plain("f32", name, [1, 8]) + conversions.plain(name, "f16", [1, 4])
+    for to, mode in (("f16", "rz"), ("bf16", "rp"), ("tf32", "rn")):
+        cases += conversions.rounded("f32", to, mode, [2])
+    cases += [conversions.stochastic(to, lanes) for to in ("bf16", "e4m3", "e2m1") for lanes in (1, 4)]
+    ptx = Table(cases).build(arch).ptx
+    assert [name for name in present if name not in ptx] == []
+    assert [name for name in absent if name in ptx] == []
+
+
+def opcodes(cubin):
+    counts = collections.Counter(re.findall(r"/\*[0-9a-f]{4}\*/\s+(?:@\S+ )?([A-Z0-9]+)", disassemble(cubin)))
+    del counts["NOP"]
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("func", "most"),
+    [
+        (lambda: kernels.rescale("bfloat16", FP4), 280),
+        (lambda: kernels.rescale(FP4, "bfloat16"), 165),
+        (lambda: kernels.rescale("float8_e4m3fn", "float8_e4m3fn"), 115),
+        (lambda: kernels.widen_in_slices(FP4, "float16", 2), 80),
+        (lambda: kernels.widen_in_slices("int4", "bfloat16", 2), 72),
+        (lambda: kernels.widen_in_slices("float8_e8m0fnu", "bfloat16", 4), 88),
+    ],
+    ids=["quantise FP4", "dequantise FP4", "rescale FP8", "FP4 in pairs", "int4 in pairs", "UE8M0"],
+)
+def test_instructions_for_32_elements(func, most):
+    counts = opcodes(built(func()).cubin)
+    assert counts["STG"] and not counts["STL"]
+    assert counts.total() <= most, counts
+
+
+def test_nibble_accesses_a_constant_apart_share_an_address():
+    @T.prim_func
+    def copy_rows(X: T.Tensor((T.dynamic("rows"), 4096), FP4), Out: T.Tensor((8, 256), FP4)):
+        with T.Kernel(1000, threads=32) as block:
+            T.assume(X.shape[0] >= 8000)
+            for row in T.unroll(8):
+                for j in T.vectorized(8):
+                    column = T.get_thread_binding() * 8 + j
+                    Out[row, column] = X[block * 8 + row, column]
+
+    loads = re.findall(r"ld\.global\S* +\S+ \[(%\w+)", built(copy_rows).ptx.replace("\t", " "))
+    assert len(loads) == 8 and len(set(loads)) == 1
