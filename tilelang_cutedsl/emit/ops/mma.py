@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32, U8, U32
+from tilelang_cutedsl.dtypes import I32, U32
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, element, place, product_types, ptx_type, require_sm
@@ -90,27 +89,7 @@ def _matrices(emit: Expressions, count: ir.Expr) -> int:
 def _ldmatrix(emit: Expressions, call: ir.Call) -> Code:
     transpose, count, rows, to = arguments(emit, call, 4)
     keywords = chosen(transpose=bool(emit.integer(transpose)))
-    return emit.call("ldmatrix", place(emit, to), _rows(emit, rows), _matrices(emit, count), **keywords)
-
-
-def _rows(emit: Expressions, rows: ir.Expr) -> Code:
-    """Halving an index of 4-bit elements term by term lets its constant part become the instruction's offset."""
-    match rows:
-        case ir.Call(op="tirx.address_of", args=(ir.Load() as first,)) if first.dtype.bits == 4:
-            if (offset := _halved(first.index)) is not None:
-                return emit.offset(emit.pointer(first.buffer, U8), offset)
-    return place(emit, rows)
-
-
-def _halved(index: ir.Expr) -> ir.Expr | None:
-    match index:
-        case ir.Const(value=value) if value % 2 == 0:
-            return replace(index, value=value // 2)
-        case ir.Binary(op="*") if b := _halved(index.b):
-            return replace(index, b=b)
-        case ir.Binary(op="+" | "-") if (a := _halved(index.a)) and (b := _halved(index.b)):
-            return replace(index, a=a, b=b)
-    return None
+    return emit.call("ldmatrix", place(emit, to), place(emit, rows), _matrices(emit, count), **keywords)
 
 
 @rule("tirx.ptx_ldmatrix")
