@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.backends import backend_of
+from benchmarks.ops import ops_in
 
 Note = dict[str, Any]
 
@@ -55,6 +56,7 @@ class Recorder:
             if getattr(self._thread, "note", None) is not None or not hasattr(given.get("func"), "buffer_map"):
                 return original(*args, **kwargs)
             note = self._thread.note = self._describe(given)
+            self._thread.lowered = None
             self._report(note)  # in case the compile takes the process down
             start = time.perf_counter()
             try:
@@ -65,6 +67,8 @@ class Recorder:
             kernel = args[0] if is_method else result
             if getattr(kernel, "adapter", None) is not None:
                 note.update({"backend": backend_of(kernel), "compile_s" if "lowering_s" in note else "load_s": seconds})
+                if self._keep_in is not None and note["backend"] == "ours" and (lowered := self._thread.lowered):
+                    note["ops"] = sorted(ops_in(lowered.func, *lowered.device.functions.values()))
                 self._report(note)
                 self._watch_launch(kernel, note)
             return result
@@ -79,7 +83,8 @@ class Recorder:
                 return original(*args, **kwargs)
             before, start = note.get("lowering_s", 0.0), time.perf_counter()
             try:
-                return original(*args, **kwargs)
+                self._thread.lowered = original(*args, **kwargs)
+                return self._thread.lowered
             finally:
                 note["lowering_s"] = before + time.perf_counter() - start  # replaces what nested calls added
 
@@ -96,7 +101,7 @@ class Recorder:
             if (owner := reference()) is not None and owner.torch_function is first_launch:
                 owner.torch_function = launch
             self._launched.append((reference, note))
-            self._report(note)
+            self._report({**note, "launched": True})
             start = time.perf_counter()
             result = launch(*args, **kwargs)
             if "compile_s" in note:  # the built-in backend does most of its compiling here

@@ -202,7 +202,7 @@ def test_kernels_are_attributed_and_kept_for_failures(tmp_path):
     (compiled,), (reused,) = cases["test_right"]["kernels"], cases["test_wrong"]["kernels"]
     assert (compiled["name"], compiled["backend"]) == ("doubling", "c")
     assert 0 < compiled["lowering_s"] < compiled["compile_s"]
-    assert reused == {"name": "doubling", "key": compiled["key"], "backend": "c"}
+    assert reused == {"name": "doubling", "key": compiled["key"], "backend": "c", "launched": True}
     with zipfile.ZipFile(tmp_path / "out.kernels.zip") as archive:
         kept = json.loads(archive.read(f"{compiled['key']}.json"))
     assert kept["test"].endswith("test_wrong")

@@ -13,8 +13,9 @@ from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.options import CompileOptions
 
-# TVM says that loading a wmma fragment only reads, so TileLang's passes would delete every such statement.
-tvm.ir.Op.get("tirx.tvm_load_matrix_sync").set_attr("TCallEffectKind", tvm.tirx.CallEffectKind.Opaque, plevel=11)
+# These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
+for _op in ("tirx.tvm_load_matrix_sync", "tirx.ptx_ldg32"):
+    tvm.ir.Op.get(_op).set_attr("TCallEffectKind", tvm.tirx.CallEffectKind.Opaque, plevel=11)
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,16 @@ def _store(emit: Expressions, call: ir.Call) -> Code:
     return emit.call("store_if", condition, target, value)
 
 
+@rule("tirx.ptx_ldg32")
+def _load_word_or_zero(emit: Expressions, call: ir.Call) -> Code:
+    to, condition, element, index = call.args
+    if not isinstance(element, ir.Load) or emit.pointee(to).bits != 32:
+        raise emit.unsupported("it loads an element of a buffer into an array of 32-bit elements")
+    source = ir.Call(HANDLE, "tirx.address_of", (element,))
+    word = ir.Call(emit.pointee(to), "tl.ldg32", (source, condition))
+    return Code(f"{emit.expr(to).atom}.store({emit.index(index)}, {emit.expr(word)})")
+
+
 @rule("tl.__ldg")
 def _load_readonly(emit: Expressions, call: ir.Call) -> Code:
     element = call.args[0]
