@@ -12,6 +12,6 @@ sys.path += [str(Path(__file__).resolve().parent), str(Path(__file__).resolve().
 def fresh_start(tmp_path, monkeypatch):
     import torch
 
-    monkeypatch.chdir(tmp_path)  # the tuner logs to the working directory
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILELANG_AUTO_TUNING_DISABLE_CACHE", "1")
     torch.manual_seed(0)

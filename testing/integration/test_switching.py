@@ -114,18 +114,6 @@ def test_every_entry_point_is_covered(make):
     assert_ours(make())
 
 
-def test_tilelangs_tuner_runs_on_our_kernels(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        AutoTuner, "_benchmark_target", lambda _, jit_kernel, **__: (1.0 / jit_kernel.params[0].shape[0], None)
-    )
-    for _ in range(2):
-        AutoTuner._memory_cache.clear()
-        result = AutoTuner(scale, [{"size": 256}, {"size": 512}]).set_compile_args().run()
-        assert result.config == {"size": 512}
-        assert_ours(result.kernel)
-
-
 def test_lower_gives_the_emitted_module_and_leaves_cuda_alone():
     assert tilelang.lower(scale()).kernel_source == tilelang.compile(scale()).get_kernel_source()
     assert tilelang.lower(tvm.IRModule({"scale": scale()})).kernel_source == tilelang.lower(scale()).kernel_source

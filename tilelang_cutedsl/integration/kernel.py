@@ -105,6 +105,11 @@ class CuTeDSLKernel(JITKernel):
         self.execution_backend_spec = context.execution_backend
         self.execution_backend = context.execution_backend.name
         self._set_adapter(Adapter(program, artifact))
+        if options.tune_everything():
+            from tilelang_cutedsl.integration.tuning.first_launch import FirstLaunch
+
+            self.torch_function: Callable[..., Any] = FirstLaunch(self)
+            self.adapter.func = self.torch_function
 
     @property
     def resource_usage(self) -> Mapping[str, ResourceUsage]:

@@ -10,13 +10,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tilelang.autotuner.tuner import AutoTuner
+from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner
 from tilelang.backend import module as backends
 from tilelang.backend.target import register_target_detector, register_target_normalizer
 from tilelang.jit import JITImpl, par_compile
 from tilelang.jit.kernel import JITKernel
 
 from tilelang_cutedsl.integration import calls, targets
+from tilelang_cutedsl.integration.tuning import shortcuts
 
 _lock = threading.Lock()
 installed = False
@@ -39,8 +40,9 @@ def install() -> None:
         _wrap(JITKernel, "__init__", _construct_kernel)
         _wrap(JITImpl, "_get_frontend_target_context", _frontend_target)
         _wrap(AutoTuner, "set_compile_args", _set_tuner_target)
-        _wrap(AutoTuner, "_save_result_to_disk", _skip_tuner_files)
-        _wrap(AutoTuner, "_load_result_from_disk", _skip_tuner_files)
+        _wrap(AutoTuner, "set_profile_args", shortcuts.note_declared_inputs)
+        _wrap(AutoTuner, "run", shortcuts.run_tuner)
+        AutoTuneImpl.__call__ = shortcuts.tuned_call(AutoTuneImpl.__call__)
         JITImpl.__call__ = calls.with_shortcuts(JITImpl.__call__)
         installed = True
 
@@ -111,9 +113,3 @@ def _set_tuner_target(original: Any, tuner: AutoTuner, *args: Any, **kwargs: Any
     if context := targets.claim(bound.arguments.get("target"), bound.arguments.get("execution_backend")):
         bound.arguments.update(target=context.target, execution_backend=targets.NAME)
     return original(*bound.args, **bound.kwargs)
-
-
-def _skip_tuner_files(original: Any, tuner: AutoTuner, *args: Any) -> Any:
-    """TileLang's tuner stores its winner as a pickle and a shared library, and we have neither."""
-    arguments = tuner.compile_args
-    return None if targets.claim(arguments.target, arguments.execution_backend) else original(tuner, *args)

@@ -1,0 +1,217 @@
+"""`@tilelang.autotune` and `AutoTuner.run`, with our tuner behind them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tilelang.autotuner import get_autotune_inputs
+from tilelang.autotuner.param import AutotuneResult
+from tilelang.autotuner.report import TrialReporter
+from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner, _normalize_value
+from tilelang.backend.module import BackendContext
+from tilelang.jit import JITImpl
+
+from tilelang_cutedsl.autotune import keys, store, tuner
+from tilelang_cutedsl.autotune.measure import card as cards
+from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
+from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
+from tilelang_cutedsl.autotune.trial import Trial
+from tilelang_cutedsl.integration.tuning import shortcuts
+from tilelang_cutedsl.integration.tuning.source import PASS_CONFIGS, Source, Supply, card_for
+
+_Tuned = TypeVar("_Tuned")
+_log = logging.getLogger("tilelang.cutedsl")
+_SHARED_OPTIONS = ("ref_prog", "manual_check_prog", "rtol", "atol", "max_mismatched_ratio", "skip_check")
+_REPORTED_AS = {"ok": "ok", "timeout": "timeout", "rejected": "compile_error", "compile": "compile_error"}
+
+
+def configure(**options: Any) -> Callable[[_Tuned], _Tuned]:
+    """Give a `@tilelang.autotune` function, or an `AutoTuner`, the options of `tune` that TileLang's tuner lacks."""
+    Settings(**options)
+
+    def apply(tuned: _Tuned) -> _Tuned:
+        if not isinstance(tuned, (AutoTuneImpl, AutoTuner)):
+            raise TypeError("configure goes above @tilelang.autotune, or is applied to an AutoTuner")
+        vars(tuned)["_cutedsl_options"] = {**vars(tuned).get("_cutedsl_options", {}), **options}
+        vars(tuned).get("_tuner_cache", {}).clear()
+        return tuned
+
+    return apply
+
+
+def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """A call that `shortcuts` has not seen before."""
+    jit, source = tuned.jit_impl, Source.of_jit(tuned.jit_impl, context)
+    if not isinstance(tuned._tuner_cache, store.Table):
+        tuned._tuner_cache = store.Table(store.name_of(jit))
+    kwargs = {name: value for name, value in keywords.items() if name != shortcuts.RETURN_KERNEL}
+    kernel = _kernel_for(tuned, source, args, kwargs)
+    launches = jit.mode == "eager" and not keywords.get(shortcuts.RETURN_KERNEL)
+    runtime = _runtime_arguments(source, source.name_arguments(args, kwargs)) if launches else None
+    shortcuts.learn(tuned._tuner_cache.calls, source, args, keywords, kernel, None if runtime is None else [*runtime])
+    return kernel if runtime is None else kernel(*runtime.values())
+
+
+def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    table, jit = tuned._tuner_cache, tuned.jit_impl
+    settings = _settings(tuned, tuned, tuned.rep, tuned.timeout, tuned.early_stop, tuned.early_stop_factor)
+    given = source.name_arguments(args, kwargs)
+    named = {**source.defaults(), **given}
+    declared = get_autotune_inputs()
+    if declared is not None and source.runtime_parameters and given.keys() & source.runtime_parameters.keys():
+        declared = declared if len(declared) == len(_runtime_arguments(source, given)) else None  # Another kernel's.
+    with_inputs = {**named, **{f"inputs[{index}]": value for index, value in enumerate(declared or ())}}
+    key = keys.digest(_key(tuned, source, _without_input_buckets(settings), named), 64)
+    # TileLang's own key says whether a kernel that is already built serves this call; ours only chooses the config.
+    if key in table and (kernel := table.calls.get(_jit_key(jit, args, kwargs, table[key][1]))):
+        return kernel
+    space = _space(tuned.configs, source, *_as_tilelang_shows(tuned, args, kwargs, named))
+    if space.names & given.keys():
+        kernel, config = jit.compile(*args, **kwargs), None
+    else:
+        fixed = {name: value for name, value in named.items() if name not in space.names}
+        card = card_for(with_inputs.values())
+        supply = Supply(declared, tuned.supply_prog, tuned.supply_type, card)
+        uses_own = declared is None and tuned.supply_prog is None
+
+        def prepare(config: Config) -> Candidate | None:
+            if not space.accepts(fixed, config):
+                return None
+            program = source.program(args, kwargs, config)
+            own = _runtime_arguments(source, {**given, **config})
+            if uses_own and own and own.keys() == source.runtime_parameters.keys():
+                return Candidate(program, lambda: [*own.values()])
+            return Candidate(program, lambda: supply.inputs(program), supply.family(program))
+
+        keyed = {name: value for name, value in with_inputs.items() if name not in space.names}
+        settings = settings if declared else _without_input_buckets(settings)
+        arguments = _key(tuned, source, settings, keyed)
+        task = Task(table.name, source.arch, card, space, settings, source.identity(), arguments, prepare)
+        kernel = source.kernel(tuner.find_winner(replace(task, memory=table.documents)))
+        config = kernel.config
+    table[key] = kernel, config
+    if (built := _jit_key(jit, args, kwargs, config)) is None:
+        return kernel
+    return table.calls.setdefault(built, kernel)
+
+
+def _without_input_buckets(settings: Settings) -> Settings:
+    buckets = {name: rule for name, rule in (settings.buckets or {}).items() if "inputs[" not in str(name)}
+    return replace(settings, buckets=buckets) if settings.buckets else settings
+
+
+def _key(tuned: AutoTuneImpl, source: Source, settings: Settings, named: Mapping[str, Any]) -> Any:
+    """A scalar such as a learning rate has no bearing on speed, and may change with every call."""
+    kept = {name: value for name, value in named.items() if name not in (tuned.do_not_specialize or ())}
+    if settings.key_fn is not None:
+        return settings.key_of(dict(named))
+    scalars = {name for name in kept if shortcuts.is_float_scalar(source.runtime_parameters.get(name))}
+    scalars |= {name for name, value in kept.items() if name.startswith("inputs[") and isinstance(value, float)}
+    return settings.key_of({name: "float" if name in scalars else value for name, value in kept.items()})
+
+
+def _jit_key(jit: JITImpl, args: tuple[Any, ...], kwargs: dict[str, Any], config: Mapping[str, Any] | None) -> Any:
+    tunables = {name: value for name, value in (config or {}).items() if name != PASS_CONFIGS}
+    try:
+        return (
+            "built",
+            jit.func.parse_args(*args, **{**kwargs, **tunables})[0],
+            repr(config and config.get(PASS_CONFIGS)),
+        )
+    except Exception:  # The config rejects these arguments, or has a value that cannot be hashed.
+        return None
+
+
+def _runtime_arguments(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+    named = {**source.defaults(), **given}
+    return {name: named[name] for name in source.parameters if name in source.runtime_parameters and name in named}
+
+
+def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any]) -> AutotuneResult:
+    """`options` are the arguments of `AutoTuner.run`."""
+    compiling, profile = autotuner.compile_args, autotuner.profile_args
+    timing = (options[name] for name in ("rep", "timeout", "early_stop", "early_stop_factor"))
+    settings = _settings(autotuner, profile, *timing)
+    source = Source(autotuner.fn, context, compiling.out_idx, compiling.pass_configs, compiling.compile_flags)
+    args, kwargs = autotuner._kernel_parameters or ((), ())
+    space = _space(autotuner.configs, source, args, dict(kwargs))
+    declared = vars(autotuner).get("_declared_inputs")
+    devices = options["benchmark_devices"] if options["benchmark_multi_gpu"] else None
+    card = cards.find(devices[0]) if devices else card_for(declared or ())
+    supply = Supply(declared, profile.supply_prog, profile.supply_type, card)
+    defining = replace(source, function=autotuner.jit_elaborate or autotuner.fn)
+    reporter = TrialReporter(options["on_trial"], _log)
+    named = {**source.name_arguments(args, dict(kwargs)), **{f"inputs[{i}]": v for i, v in enumerate(declared or ())}}
+
+    def prepare(config: Config) -> Candidate | None:
+        if not space.accepts(named, config):
+            return None
+        program = defining.program((), {}, config)
+        return Candidate(program, lambda: supply.inputs(program), supply.family(program))
+
+    name, arguments = store.name_of(autotuner.fn), settings.key_of(named)
+    on_trial = functools.partial(_report, reporter, settings)
+    winner = tuner.find_winner(
+        Task(name, source.arch, card, space, settings, source.identity(), arguments, prepare, on_trial)
+    )
+    if winner.result.cached:
+        reporter.emit("cache_hit")
+    kernel = source.kernel(winner)
+    return AutotuneResult(
+        kernel.latency, kernel.config, kernel.ref_latency, kernel.get_kernel_source(), kernel.prim_func, kernel
+    )
+
+
+def _report(reporter: TrialReporter, settings: Settings, trial: Trial) -> None:
+    status = _REPORTED_AS.get(trial.status, "benchmark_error")
+    validation = "passed" if settings.ref_prog is not None and not settings.skip_check else "not_run"
+    if status in ("timeout", "benchmark_error"):
+        validation = "unknown"
+    validation = "not_run" if status == "compile_error" else validation
+    reporter.emit(status, trial.index, keys.normalize(trial.config), trial.latency_ms, validation, trial.reason)
+
+
+def _settings(owner: Any, profile: Any, rep: int, timeout: float, early_stop: bool, factor: float) -> Settings:
+    """Racing takes the place of `warmup`, of a small `rep` and of stopping early."""
+    if early_stop and factor < 1:
+        raise ValueError(f"early_stop_factor must be at least 1, not {factor}")
+    shared = {name: getattr(profile, name) for name in _SHARED_OPTIONS}
+    timing = {"rep": max(rep, Settings.rep), "timeout": timeout if timeout > 0 else None}
+    return Settings(**{**shared, **timing, **vars(owner).get("_cutedsl_options", {})})
+
+
+def _space(configs: Any, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SearchSpace:
+    space = as_space(configs(*args, **kwargs) if callable(configs) else configs)
+    takes_any = any(each.kind is inspect.Parameter.VAR_KEYWORD for each in source.parameters.values())
+    if not takes_any and (unused := space.names - source.parameters.keys() - {PASS_CONFIGS}):
+        raise ValueError(f"Unused keys in config: {unused}")
+    return space
+
+
+class _TensorSummary(tuple[Any, ...]):
+    """TileLang shows a config function this tuple for a tensor. Here it also answers as the tensor would."""
+
+    tensor: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tensor, name)
+
+
+def _as_tilelang_shows(
+    tuned: AutoTuneImpl, args: Sequence[Any], kwargs: Mapping[str, Any], named: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    def show(value: Any) -> Any:
+        shown = _normalize_value(value, sort_dict_items=True)
+        if keys.is_tensor(value):
+            shown = _TensorSummary(shown)
+            shown.tensor = value
+        return shown
+
+    if tuned.do_not_specialize:
+        args, kwargs = (), {name: value for name, value in named.items() if name not in tuned.do_not_specialize}
+    return [*map(show, args)], {name: show(value) for name, value in kwargs.items()}

@@ -1,0 +1,148 @@
+"""The user's kernel function, as a source of candidates."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tilelang import tvm
+from tilelang.backend.module import BackendContext
+from tilelang.engine.lower import extrac_params
+from tilelang.jit import JITImpl
+from tilelang.transform.pass_config import normalize_pass_configs
+from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply
+
+from tilelang_cutedsl.autotune import keys
+from tilelang_cutedsl.autotune.measure import card as cards
+from tilelang_cutedsl.autotune.trial import CandidateError
+from tilelang_cutedsl.autotune.tuner import Winner
+from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
+from tilelang_cutedsl.program import Program
+
+PASS_CONFIGS = "pass_configs"
+"""In a config, this is for the compiler and not for the kernel function."""
+
+
+@dataclass(frozen=True)
+class Source:
+    function: Callable[..., Any]
+    """Jitted, or a plain function that returns a PrimFunc."""
+    context: BackendContext
+    out_idx: Any = None
+    pass_configs: Mapping[Any, Any] | None = None
+    compile_flags: Any = None
+
+    @classmethod
+    def of_jit(cls, jit: JITImpl, context: BackendContext) -> Source:
+        return cls(jit, context, jit.out_idx, jit.pass_configs, jit.compile_flags)
+
+    @property
+    def arch(self) -> str:
+        return targets.arch_of(self.context)
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        function = self.function
+        return (function.signature if isinstance(function, JITImpl) else inspect.signature(function)).parameters
+
+    @property
+    def runtime_parameters(self) -> Mapping[str, Any]:
+        """An eager function's tensors and scalars, each with its buffer or variable. A lazy function has none."""
+        is_eager = isinstance(self.function, JITImpl) and self.function.mode != "lazy"
+        return getattr(self.function.func, "tensor_args", {}) if is_eager else {}  # type: ignore[attr-defined]
+
+    def identity(self, *callbacks: Any) -> Any:
+        settings = [self.out_idx, normalize_pass_configs(self.pass_configs), self.compile_flags]
+        return {"function": keys.normalize(self.function), "rest": keys.digest(keys.normalize([settings, callbacks]))}
+
+    def name_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Without defaults. An eager function also takes keywords that name its `T.const` sizes."""
+        names = [name for name, each in self.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        names += [f"args[{index}]" for index in range(len(names), len(args))]
+        return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: each.default for name, each in self.parameters.items() if each.default is not each.empty}
+
+    def program(self, args: Sequence[Any], kwargs: Mapping[str, Any], config: Mapping[str, Any]) -> Program:
+        define = self.function.get_tir if isinstance(self.function, JITImpl) else self.function
+        try:
+            func = define(*args, **kwargs, **{name: config[name] for name in config if name != PASS_CONFIGS})
+        except Exception as error:
+            raise CandidateError("rejected", f"{type(error).__name__}: {error}") from None
+        if not isinstance(func, tvm.tirx.PrimFunc):
+            raise TypeError(f"the function to tune must return a PrimFunc, not {type(func).__name__}")
+        pass_configs = {**(self.pass_configs or {}), **(config.get(PASS_CONFIGS) or {})}
+        return make_program(func, self.arch, self.out_idx, pass_configs or None, self.compile_flags)
+
+    def kernel(self, winner: Winner) -> CuTeDSLKernel:
+        """A new object, since the cache's may be the winner of another tuning too."""
+        result = winner.result
+        result.kernel = CuTeDSLKernel(winner.program, winner.artifact, self.context)
+        result.kernel.update_tuner_result(result.latency_ms, dict(result.config), result.reference_ms)
+        result.kernel.tuning = result
+        return result.kernel
+
+
+def card_for(values: Iterable[Any]) -> cards.Card | None:
+    """That of the tensors, or else the current one."""
+    return cards.find(next((value.device.index for value in values if keys.is_tensor(value) and value.is_cuda), None))
+
+
+def input_names(program: Program) -> list[str]:
+    func = program.func
+    params = [param for index, param in enumerate(func.params) if index not in program.out_idx]
+    return [str(func.buffer_map[param].name if param in func.buffer_map else param.name) for param in params]
+
+
+def quick_key(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([(v.dtype, v.shape, v.stride()) if isinstance(v, torch.Tensor) else v for v in values])
+
+
+class Supply:
+    """Inputs as TileLang's tuner finds them: declared, from `supply_prog`, or random. They are made once per shape."""
+
+    def __init__(self, declared: Sequence[Any] | None, supply_prog: Any, kind: TensorSupplyType, card: Any) -> None:
+        self._declared, self._supply_prog, self._kind, self._card = declared, supply_prog, kind, card
+        self._made: dict[Any, list[Any]] = {}
+
+    def family(self, program: Program) -> Any:
+        if self._declared is not None:
+            return None
+        return tuple((str(param.dtype), *map(str, param.shape)) for param in _input_params(program))
+
+    def inputs(self, program: Program) -> list[Any]:
+        if (family := self.family(program)) not in self._made:
+            device = self._card.torch_device
+            # The caller's random numbers must not depend on whether there was a record.
+            with torch.random.fork_rng([device.index] if device.type == "cuda" else []):
+                self._made[family] = [self._on_card(value) for value in self._make(program)]
+        return self._made[family]
+
+    def _make(self, program: Program) -> Sequence[Any]:
+        if self._declared is not None:
+            return self._declared
+        params = _input_params(program)
+        if self._supply_prog is not None:
+            return self._supply_prog(params)
+        for name, param in zip(input_names(program), params, strict=True):
+            if not param.shape or not all(isinstance(size, int) for size in param.shape):
+                raise ValueError(
+                    f"cannot make up a value for {name!r} to tune `{program.name}` on, since it is "
+                    f"{'of dynamic shape' if param.shape else 'a scalar'}. Call it `with set_autotune_inputs(...)`, "
+                    "or give a supply_prog."
+                )
+        return [*map(get_tensor_supply(self._kind), params)]
+
+    def _on_card(self, value: Any) -> Any:
+        device = self._card.torch_device
+        stays = not keys.is_tensor(value) or value.device == device or (value.is_cpu and value.is_pinned())
+        return value if stays else value.to(device)
+
+
+def _input_params(program: Program) -> list[Any]:
+    return [param for index, param in enumerate(extrac_params(program.func)) if index not in program.out_idx]
