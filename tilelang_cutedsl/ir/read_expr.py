@@ -124,6 +124,9 @@ class ExprReader:
         match op, args:
             case "tirx.call_extern" | "tirx.call_pure_extern", (n.Text(value=name), *rest):
                 return n.Call(dtype, name, tuple(rest), is_extern=True)
+            case "tirx.if_then_else", (condition, *sides) if dtype.is_integer and dtype.bits < 32 and dtype.lanes == 1:
+                # CUDA C keeps this result in a variable, so it wraps; that of `Select` stays promoted.
+                return n.Select(dtype, condition, *(n.Cast(dtype, side) for side in sides))
             case "tirx.if_then_else", _:
                 return n.Select(dtype, *args)
             case "tirx.bitwise_not", (value,):

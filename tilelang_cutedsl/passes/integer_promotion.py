@@ -44,6 +44,8 @@ def _promote(node: ir.Node) -> ir.Node:
             return replace(node, a=_wide(a), b=_wide(b))
         case ir.Not(value=value) if _is_narrow(value) and node.dtype != BOOL:
             return _Wrap(node.dtype, ir.Not(I32, _wide(value)))
+        case ir.Select(then=then, otherwise=otherwise) if isinstance(then, _Wrap) or isinstance(otherwise, _Wrap):
+            return _Wrap(node.dtype, ir.Select(I32, node.condition, _wide(then), _wide(otherwise)))
         case ir.Cast(value=_Wrap(value=wide)):
             return replace(node, value=wide)
         case ir.Load(index=_Wrap(value=wide)) | ir.Store(index=_Wrap(value=wide)):
