@@ -88,7 +88,10 @@ def _extremum(which: str, float_suffix: str, a: Value, b: Value) -> Value:
         return a & b if which == "min" else a | b
     if a.type is f64 and float_suffix == "imum":  # PTX has no such instruction
         return select((a != a) | (b != b), a + b, _extremum(which, "num", a, b))
-    return _intrinsic({"float": which + float_suffix, "int": "s" + which, "uint": "u" + which}[a.type.kind], a, b)
+    result = _intrinsic({"float": which + float_suffix, "int": "s" + which, "uint": "u" + which}[a.type.kind], a, b)
+    if a.type.kind == "float" and not trace.current().sm:  # only the GPU puts -0 below +0 by itself
+        return select(a == b, select(signbit(a) == (which == "min"), a, b), result)
+    return result
 
 
 def min(a: Operand, b: Operand) -> Value:

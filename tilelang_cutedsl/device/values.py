@@ -94,7 +94,7 @@ def _unflushed() -> Any:
 
 def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value) -> Value:
     kind = a.type
-    if kind.is_packed or kind is tf32:
+    if kind.is_packed or kind is tf32 or (kind is bf16 and not trace.current().sm):  # some CPUs flush bf16
         wide = f32 if kind.kind == "float" else i32
         return kind(_binary(signed, unsigned, floating, wide(a), wide(b)))
     name = floating if kind.kind == "float" else signed if kind.kind == "int" else unsigned
