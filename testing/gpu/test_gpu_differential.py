@@ -23,6 +23,8 @@ SWEEPS = [
     (("float64",), "all", False),
     *((INTEGERS[first : first + 2], "all", False) for first in range(0, len(INTEGERS), 2)),
 ]
+# The CUDA backend cannot compile these for vectors of 16-bit floats.
+ONLY_SCALAR = ("tan", "sinh", "cosh", "pow")
 # CUDA 13.0 and CuTeDSL's newer libdevice have other polynomials for these. Each is within 2 ulp of the exact value.
 REWRITTEN = ("erf", "expm1f")
 # With a NaN, the CUDA backend's 16-bit `!=` is false.
@@ -33,12 +35,11 @@ def on_gpu(array):
     return torch.from_numpy(array.view(np.uint8)).cuda().view(getattr(torch, array.dtype.name))
 
 
-def launched(func, arrays, **options):
-    """The arrays after our kernel, and after the CUDA backend's."""
-    for target in ("cutedsl", "cuda"):
-        tensors = [on_gpu(array) for array in arrays]
-        tilelang.compile(func, target=target, **options)(*tensors)
-        yield [t.view(torch.uint8).cpu().numpy().view(a.dtype) for t, a in zip(tensors, arrays, strict=True)]
+def launched(func, target, arrays, **options):
+    """Copies of the arrays, after the kernel has run on them."""
+    tensors = [on_gpu(array) for array in arrays]
+    tilelang.compile(func, target=target, **options)(*tensors)
+    return [t.view(torch.uint8).cpu().numpy().view(a.dtype) for t, a in zip(tensors, arrays, strict=True)]
 
 
 @pytest.fixture(autouse=True)
@@ -46,10 +47,15 @@ def cuda_means_cuda(monkeypatch):
     monkeypatch.delenv("TILELANG_CUTEDSL_FORCE", raising=False)
 
 
-def sweep(dtype, group):
-    """The cases, their operands, and the kernel. The 16-bit types get every value."""
+def sweep(dtype, group, is_fast):
+    """The cases, their operands, our results and the CUDA backend's. The 16-bit types get every value."""
     pairs, size = cases(dtype, GROUPS[group]), 2**16 + 512 if dtype in HALVES else 2**13
-    return pairs, operands(dtype, size), applying(pairs, dtype, size)
+    theirs = [(o, 1 if dtype in HALVES and o.name in ONLY_SCALAR else width) for o, width in pairs]
+    rows, configs = operands(dtype, size), {"tl.enable_fast_math": is_fast}
+    arrays = np.tile(rows, (len(pairs), 1, 1)), np.zeros((len(pairs), size), rows.dtype)
+    _, ours = launched(applying(pairs, dtype, size), "cutedsl", arrays, pass_configs=configs)
+    _, cuda = launched(applying(theirs, dtype, size), "cuda", arrays, pass_configs=configs)
+    return pairs, rows, ours, cuda
 
 
 def disagreement(name, rows, ours, cuda):
@@ -67,9 +73,7 @@ def disagreement(name, rows, ours, cuda):
 def test_operations(dtypes, group, is_fast):
     report = []
     for dtype in dtypes:
-        pairs, rows, func = sweep(dtype, group)
-        arrays = np.tile(rows, (len(pairs), 1, 1)), np.zeros((len(pairs), rows.shape[1]), rows.dtype)
-        (_, ours), (_, cuda) = launched(func, arrays, pass_configs={"tl.enable_fast_math": is_fast})
+        pairs, rows, ours, cuda = sweep(dtype, group, is_fast)
         for case, (operation, width) in enumerate(pairs):
             with np.errstate(all="ignore"):
                 wrong = disagreement(operation.name, rows, ours[case], cuda[case])
@@ -85,7 +89,10 @@ def test_operations(dtypes, group, is_fast):
 def test_random_programs(seed):
     """Ours must equal the model. Without contraction, which C leaves to the compiler, that fixes every bit."""
     batch = seeded_batch(seed, 32)
-    ours, cuda = map(batch.results, launched(batch.func, batch.arguments(), compile_flags=["--fmad=false"]))
+    ours, cuda = (
+        batch.results(launched(batch.func, target, batch.arguments(), compile_flags=["--fmad=false"]))
+        for target in ("cutedsl", "cuda")
+    )
     model, is_defined = batch.model()
     assert is_defined.mean() > 0.8
     if report := batch.report(differences(ours, model, is_defined), ours=ours, cuda=cuda, model=model):

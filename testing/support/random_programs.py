@@ -8,7 +8,7 @@ import textwrap
 import numpy as np
 import tilelang.language as T
 from support import program_model
-from support.operations import FLOATS, INTEGERS, describe, differing, numpy_type
+from support.operations import FLOATS, HALVES, INTEGERS, describe, differing, numpy_type
 
 from tilelang_cutedsl import lowering
 from tilelang_cutedsl.options import CompileOptions
@@ -101,6 +101,8 @@ class Writer:
         if source in FLOATS and dtype in INTEGERS:
             low = _constant(0.0 if dtype[0] == "u" else -120.0, source)
             value = f"T.min(T.max({value}, {low}), {_constant(120.0, source)})"
+        if source in ("int64", "uint64") and dtype in HALVES:  # the CUDA backend cannot compile the direct cast
+            value = f'T.cast({value}, "float32")'
         return f'T.cast({value}, "{dtype}")'
 
     def integer_operation(self, dtype, depth):
