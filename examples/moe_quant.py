@@ -20,7 +20,7 @@ GROUP = {FP8: 128, FP4: 32}  # channels that share a scale
 SMALLEST_AMAX = 1e-4
 
 
-def route(experts, top_k, block=2):
+def route(experts, top_k, block=2, threads=32):
     """Each token's best experts, lowest index first among equals, with their softmax probabilities."""
     tokens = T.dynamic("tokens")
 
@@ -30,7 +30,7 @@ def route(experts, top_k, block=2):
         Chosen: T.Tensor((tokens, top_k), "int32"),
         Weights: T.Tensor((tokens, top_k), "float32"),
     ):
-        with T.Kernel(T.ceildiv(tokens, block), threads=32) as b:
+        with T.Kernel(T.ceildiv(tokens, block), threads=threads) as b:
             logits = T.alloc_fragment((block, experts), "float32")
             odds = T.alloc_fragment((block, experts), "float32")
             contenders = T.alloc_fragment((block, experts), "int32")
@@ -60,7 +60,7 @@ def route(experts, top_k, block=2):
     return route_tokens
 
 
-def quantise(hidden, dtype, block=8, width=512):
+def quantise(hidden, dtype, block=8, width=512, threads=128):
     """bf16 to FP8 or FP4. Each group of channels gets a power-of-two scale, stored as its UE8M0 exponent."""
     tokens = T.dynamic("tokens")
     group, per_unit = GROUP[dtype], 1 / LARGEST[dtype]
@@ -72,7 +72,7 @@ def quantise(hidden, dtype, block=8, width=512):
         Codes: T.Tensor((tokens, hidden), dtype),
         Exponents: T.Tensor((tokens, hidden // group), "uint8"),
     ):
-        with T.Kernel(T.ceildiv(tokens, block), hidden // width, threads=128) as (b, w):
+        with T.Kernel(T.ceildiv(tokens, block), hidden // width, threads=threads) as (b, w):
             values = T.alloc_fragment((block, width), "float32")
             amax = T.alloc_fragment((block, groups), "float32")
             exponent = T.alloc_fragment((block, groups), "int32")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+from tilelang_cutedsl import autotune
 from tilelang_cutedsl.errors import (
     ArgumentError,
     BackendWarning,
@@ -36,6 +37,7 @@ __all__ = [
     "SetupError",
     "ToolchainError",
     "UnsupportedError",
+    "autotune",
     "compile",
     "custom_op",
     "device_function",

@@ -111,6 +111,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* out, CUipcMemHandle handle, unsigned fl
   struct shared file;
   memcpy(&file, handle.reserved + sizeof handle - sizeof file, sizeof file);
   if (is_set("SIMULATED_IPC", "no import") || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return CUDA_ERROR_INVALID_VALUE;
+  if (is_set("SIMULATED_IPC", "fatal")) raise(SIGKILL);
   if (is_set("SIMULATED_IPC", "other memory")) return cuMemAlloc(out, file.size);
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd/%d", file.pid, file.descriptor);

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import tilelang
@@ -14,6 +15,7 @@ from tilelang_cutedsl import BackendWarning, autotune, compiler
 from tilelang_cutedsl.autotune import knobs, tuner
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.integration.kernel import make_program
+from tilelang_cutedsl.program import Program
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -203,3 +205,23 @@ def test_the_knobs_reach_ptxas():
             built = compiler.obtain(knobs.applied(program, autotune.Config({name: axes[name][-1]})))
         assert built.binary.ptx == default.binary.ptx and built.binary.cubin != default.binary.cubin
     assert built.binary.kernels[0].registers <= 64 < default.binary.kernels[0].registers
+
+
+def test_the_examples_define_kernels_whose_keys_survive_the_way_to_a_worker(monkeypatch):
+    """Or a winner would be compiled a second time."""
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
+    import tune_backward
+    import tune_moe
+    import tune_pinned
+    import tune_quantisation
+
+    x = torch.empty(384, 384, dtype=torch.bfloat16)
+    for jit, args, configs in [
+        (tune_moe.gating.jit_impl, (256, 8), tune_moe.GATING_CONFIGS),
+        (tune_moe.grouped_gemm, (8, 256, 256), tune_moe.GEMM_SPACE),
+        (tune_quantisation.tuned_quantise.jit_impl, (1024, "float4_e2m1fn"), tune_quantisation.CONFIGS),
+        (tune_backward.input_gradients.jit_impl, (x, x, x, 132), tune_backward.CONFIGS),
+        (tune_pinned.self_gate.jit_impl, (x, x), tune_pinned.SPACE),
+    ]:
+        program = make_program(jit.get_tir(*args, **next(iter(configs))), "sm_90a", jit.out_idx, None, None)
+        assert Program.from_json(program.to_json()).key == program.key and len(configs) == 24

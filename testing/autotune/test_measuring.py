@@ -122,7 +122,7 @@ def test_a_manual_check_decides_by_asserting():
     assert statuses(result) == ["mismatch", "ok"] and "not two more" in result.table()
 
 
-@pytest.mark.parametrize("ipc", ["works", "no export", "no import", "other memory"])
+@pytest.mark.parametrize("ipc", ["works", "no export", "no import", "other memory", "fatal"])
 def test_an_aliased_strided_argument_changes_exactly_once(ipc, monkeypatch):
     monkeypatch.setenv("SIMULATED_IPC", ipc)
     monkeypatch.setattr(messages, "MAILBOX_BYTES", 3000)

@@ -2,8 +2,10 @@
 
 import contextlib
 import faulthandler
+import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gpu_programs as K
 import pytest
@@ -24,6 +26,9 @@ from gpu_checks import (
 )
 from gpu_isolation import isolated
 from tilelang.autotuner import set_autotune_inputs
+
+from tilelang_cutedsl import autotune
+from tilelang_cutedsl.autotune.measure import driver, messages
 
 pytestmark = pytest.mark.gpu
 
@@ -165,3 +170,75 @@ def stalling_config():
 
 def test_autotune_abandons_a_config_that_does_not_end():
     isolated(stalling_config)
+
+
+def add_columns(rows, threads=128, repeats=1, step=1.0):
+    """Y += step * X, on two columns of one matrix. Each repeat is an atomic, so that none can be optimised away."""
+
+    @T.prim_func
+    def add_columns(X: T.StridedTensor((rows,), (3,), "float32"), Y: T.StridedTensor((rows,), (3,), "float32")):
+        with T.Kernel(rows // threads, threads=threads) as b:
+            i = b * threads + T.get_thread_binding()
+            for _ in T.serial(repeats):
+                T.atomic_add(Y[i], X[i] * (step / repeats))
+
+    return add_columns
+
+
+@pytest.mark.parametrize("ipc", [True, False], ids=["ipc_if_allowed", "host_memory"])
+def test_tune_times_checks_and_leaves_views_intact(ipc, monkeypatch):
+    def refuse(*_):
+        raise driver.DriverError("as in some containers", 1)
+
+    if not ipc:
+        monkeypatch.setattr(driver.Device, "export_memory", refuse)
+    monkeypatch.setattr(messages, "MAILBOX_BYTES", 5 << 20)
+    autotune.clear_cache(add_columns)
+    rows = 1 << 20
+    space = [{"repeats": 64}, {"step": 2.0}, {"threads": 256}]
+    with torch.cuda.stream(torch.cuda.Stream()), pytest.warns(UserWarning, match="disagrees with 2 other configs"):
+        matrix = torch.randint(1, 9, (rows, 3), device="cuda").float()
+        want = matrix.clone()
+        want[:, 2] += want[:, 1]
+        result = autotune.tune(add_columns, space, (matrix[:, 1], matrix[:, 2]), constants={"rows": rows}, verbose=True)
+        assert torch.equal(matrix, want)
+    print("tensors travelled by", result.transport)
+    best, slow, wrong = result.trials
+    assert (best.config, wrong.status) == (space[2], "mismatch") and slow.latency_ms > best.latency_ms > 0
+    assert ipc or result.transport == "host memory"
+
+
+def test_capture_uses_a_recorded_winner_and_refuses_to_tune(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILELANG_AUTO_TUNING_DISABLE_CACHE", "0")
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(tmp_path))
+    x, gain = randn(64, 2048, dtype=torch.bfloat16), randn(2048)
+    want = tune_rms_norm()(x, gain)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = tune_rms_norm()(x, gain)
+        with pytest.raises(autotune.TuningError, match="being captured"):
+            tune_rms_norm()(x[:32], gain)
+    graph.replay()
+    assert torch.equal(y, want)
+
+
+def test_first_launch_tunes_the_compilers_choices(monkeypatch):
+    x, gain = randn(2048, 8192, dtype=torch.bfloat16), randn(8192)
+    func = K.rms_norm.get_tir(x, gain)
+    want = tilelang.compile(func)(x, gain)
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNE", "1")
+    kernel = tilelang.compile(func)
+    assert torch.equal(kernel(x, gain), want) and torch.equal(kernel(x, gain), want)
+    print(kernel.compiler_tuning.table())
+    assert len(kernel.compiler_tuning.trials) > 4 and all(trial.ok for trial in kernel.compiler_tuning.trials)
+
+
+@pytest.mark.parametrize("example", ["tune_moe", "tune_quantisation", "tune_backward", "tune_pinned"])
+def test_example(example, monkeypatch, capsys):
+    """Each checks its own results against torch."""
+    folder = Path(__file__).resolve().parents[2] / "examples"
+    monkeypatch.syspath_prepend(folder)
+    runpy.run_path(str(folder / f"{example}.py"), run_name="__main__")
+    tables = capsys.readouterr().out
+    print(tables)
+    assert "1.00x" in tables and not any(word in tables for word in ("mismatch", "execution", "timeout")), tables

@@ -32,6 +32,7 @@ from tilelang_cutedsl.runtime.signature import Parameter, read_parameters
 
 _PATIENCE_SECONDS = 120
 """For anything but a candidate."""
+_IPC_SECONDS = 15
 _BOOTSTRAP = (
     "import sys; channel, mailbox, library, uuid, *sys.path[:] = sys.argv[1:]; "
     "from tilelang_cutedsl.autotune.measure.server import serve; serve(int(channel), int(mailbox), library, uuid)"
@@ -158,9 +159,8 @@ class Bench:
             self._process.addresses = {}
 
     def close(self) -> None:
-        is_idle = self._process.is_alive
         with contextlib.suppress(CandidateError):
-            if is_idle and self._process.is_ready:
+            if self._process.is_alive and self._process.is_ready:
                 self._process.ask("release")
         self._process.kill(wait=False)
         with contextlib.suppress(DriverError), self._device.current():
@@ -212,7 +212,13 @@ class Bench:
             return False
         self._device.copy(self._mailbox, ctypes.addressof(greeting), len(greeting))
         self._device.synchronize()
-        return self._process.ask("open_device_mailbox", handle, greeting.raw)
+        try:
+            return self._process.ask("open_device_mailbox", handle, greeting.raw, limit=_IPC_SECONDS)
+        except CandidateError:  # A sandbox may answer by ending the process, or not at all.
+            self._process.kill()
+            self._process = _Process(self._card, self._mailbox_file)
+            self._process.ask()
+            return False
 
     def _close_mailbox(self) -> None:
         if self._host_mailbox is not None:
