@@ -31,3 +31,8 @@ foreach(module _launcher _prover)
   # One translation unit: the headers are parsed once, and hot paths inline across files.
   set_target_properties(${module} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden)
 endforeach()
+
+add_library(no_driver MODULE src/no_driver.cc)
+set_target_properties(no_driver PROPERTIES PREFIX "")
+target_link_options(no_driver PRIVATE LINKER:-soname,libcuda.so.1)
+install(TARGETS no_driver LIBRARY DESTINATION tilelang_cutedsl/toolchain)

@@ -69,3 +69,7 @@ def refuse():
 
 def warn():
     warnings.warn("flag ignored", BackendWarning, stacklevel=1)
+
+
+def has_driver_function(name):
+    return hasattr(ctypes.CDLL("libcuda.so.1"), name)

@@ -152,3 +152,7 @@ def test_nothing_outlives_a_killed_script_with_no_main_guard(tmp_path, preload):
         process.kill()
         process.wait()
     assert_all_end(*(member.pid for member in family))
+
+
+def test_workers_find_an_empty_library_in_place_of_the_driver(pool):
+    assert pool.run(f"{JOBS}:has_driver_function", "cuInit") is False

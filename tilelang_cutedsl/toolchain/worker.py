@@ -49,6 +49,7 @@ def serve(descriptor: int, preload: str) -> NoReturn:
     inside = True
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's to handle.
     faulthandler.enable()
+    ctypes.CDLL(os.path.join(os.path.dirname(__file__), "no_driver.so"))
     requests = socket.socket(fileno=descriptor)
     with _exit_if_closed(requests):
         pkgutil.resolve_name(preload)()
