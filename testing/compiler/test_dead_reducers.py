@@ -18,18 +18,13 @@ def summing(spare):
             if spare:
                 unused = T.alloc_reducer((1,), "float32", replication="all")  # noqa: F841
                 largest = T.alloc_reducer((1,), "float32", "max", replication="all")
-                count = T.alloc_reducer((1,), "int32")
                 T.fill(largest, 0)
-                T.reducer_init(count)
             total = T.alloc_reducer((1,), "float32", replication="all")
             T.clear(total)
             for i in T.Parallel(64):
                 total[0] += A[i]
                 if spare:
                     largest[0] = T.max(largest[0], T.exp(A[i]))
-            if spare:
-                for _ in T.Parallel(64):
-                    T.reducer_update(count[0], 1)
             T.finalize_reducer(total)
             T.copy(total, Total)
 

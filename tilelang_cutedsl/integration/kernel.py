@@ -146,7 +146,8 @@ class KernelCache:
         program = _program(func, targets.arch_of(backend_context), out_idx, pass_configs, compile_flags)
         if not options.cache_enabled() or options.edit_folder() or options.record_folder():
             return CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
-        key = program.key, options.cache_folders(), options.bundle_paths(), options.strict(), options.verify()
+        modes = options.strict(), options.verify(), options.tune_everything()
+        key = program.key, options.cache_folders(), options.bundle_paths(), modes
         kernel = self._recent.get(key) or CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
         with self._lock:
             kernel = self._recent.setdefault(key, kernel)
@@ -187,7 +188,7 @@ def lower(
     has_params = isinstance(func_or_mod, tvm.tirx.PrimFunc) and not runtime_only
     params = extrac_params(func_or_mod) if has_params else None
     return CompiledArtifact(
-        lowered.host, lowered.device, params, source, target=context.target, target_host=context.target_host
+        lowered.host, lowered.split_device, params, source, target=context.target, target_host=context.target_host
     )
 
 

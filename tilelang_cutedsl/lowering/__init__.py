@@ -11,6 +11,7 @@ from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is
 
 from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
+from tilelang_cutedsl.lowering.empty_loops import guard_empty_loops
 from tilelang_cutedsl.options import CompileOptions
 
 # These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
@@ -26,16 +27,19 @@ class Lowered:
     """IRModule: the launches, in a function that still has the program's parameters and buffers."""
     device: Any
     """IRModule: one function per kernel, as the CUDA code generator would receive it."""
+    split_device: Any = None
+    """The same before its intrinsics were lowered, which is the form that `tilelang.lower` returns."""
 
 
 def lower(func: Any, options: CompileOptions) -> Lowered:
     context = create_backend_context({"kind": "cuda", "arch": options.arch}, None, "tvm_ffi")
-    # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
-    unpacked = drop_dead_reducers(func).with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
     with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target, prover.shortcuts():
+        mended = guard_empty_loops(drop_dead_reducers(func))
+        # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
+        unpacked = mended.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
         host, device = _split(mod, str(func.attrs["global_symbol"]))
-        return Lowered(func, host, _prepare_device_codegen_mod(device))
+        return Lowered(func, host, _prepare_device_codegen_mod(device.clone()), device)
 
 
 def _split(mod: Any, entry: str) -> tuple[Any, Any]:

@@ -14,12 +14,12 @@ tirx = tvm.tirx
 
 _ANNOTATIONS = ("reducer_info", "reducer_info_v2")
 _FINALISERS = ("tl.tileop.finalize_reducer", "tl.tileop.finalize_reducer_v2")
-_WRITERS = ("tl.tileop.fill", "tl.tileop.reducer_init", "tl.reducer_update")
+_WRITERS = ("tl.tileop.fill",)
 _READS_STATE = 2  # TVM's CallEffectKind: the higher ones change something
 
 
 def drop_dead_reducers(func: Any) -> Any:
-    """A reducer that is read without being finalised stays, so that TileLang reports it."""
+    """TileLang still reports one that is read, or that uses `T.reducer_init`, which older TileLang lacked."""
     dead = _never_finalised(func.body)
     while dead:
         body = _without(func.body, dead)
