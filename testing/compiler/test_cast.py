@@ -111,9 +111,9 @@ def test_cuda_bit_casts_and_pairs():
 @pytest.mark.parametrize(
     ("source", "to", "keywords", "reason"),
     [
-        ("float32", "float8_e4m3fn", {"round": "rz", "sat": False}, "always saturates"),
-        ("float32", "float8_e8m0fnu", {"round": "rn"}, "cannot use round='rn'"),
-        ("float64", "float16", {"round": "rs", "rbits": T.uint32(1)}, "not from f64 to f16"),
+        ("float32", "float16", {"round": "rs", "rbits": T.uint32(1), "sat": False}, "always saturates"),
+        ("float32", "float8_e4m3fn", {"round": "rz"}, "round='rz' is not supported for a cast from f32 to e4m3"),
+        ("float64", "float16", {"round": "rs", "rbits": T.uint32(1)}, "from f64 to f16"),
     ],
 )
 def test_what_has_no_meaning_is_refused(source, to, keywords, reason):

@@ -155,8 +155,8 @@ def rounded(source, to, mode, widths, saturate=False):
 
 
 def rounding_modes():
-    pairs = [("f32", to) for to in ("tf32", "e4m3", "e5m2", "e2m3", "e2m1", "i4", "u8", "i16", "u16", "i32", "u64")]
-    pairs += [("f64", to) for to in ("f32", "tf32", "e4m3", "i8", "i16", "u32", "i64")] + [("f16", "bf16")]
+    pairs = [("f32", to) for to in ("tf32", "i4", "u8", "i16", "u16", "i32", "u64")]
+    pairs += [("f64", to) for to in ("f32", "tf32", "i8", "i16", "u32", "i64")] + [("f16", "bf16")]
     pairs += [("i32", "f32"), ("i32", "f16"), ("u32", "bf16"), ("i64", "f32"), ("u64", "f32"), ("i64", "f64")]
     for mode in reference.TO_WHOLE:
         for source, to in pairs:
@@ -167,7 +167,7 @@ def rounding_modes():
             yield from rounded(source, to, mode, [1], saturate=True)
 
 
-def stochastic(to, lanes, saturate=True):
+def stochastic(to, lanes):
     """Half the inputs lie where the random bits just carry, or just do not."""
     generator, special = np.random.default_rng(lanes), padded(hard_inputs("f32", to)[:: 8 if CODE_BITS[to] > 8 else 1])
     special[:12] = np.array([0x7F800000, 0xFF800000, 0x7FFFFFFF, 0xFFFFFFFF] * 3, np.uint32).view(np.float32)
@@ -180,17 +180,16 @@ def stochastic(to, lanes, saturate=True):
     inputs = np.concatenate([special, (carrying - nudge | sign << 31).view(np.float32)])
 
     def function(value, word):
-        return tl.stochastic_cast(value, TYPES[to], word, saturate)
+        return tl.stochastic_cast(value, TYPES[to], word)
 
     def answer():
-        return reference.stochastic(exact(inputs), noise, to, saturate)
+        return reference.stochastic(exact(inputs), noise, to)
 
-    return Conversion("f32", to, lanes, inputs, answer, function, words, f"rs saturate={saturate}")
+    return Conversion("f32", to, lanes, inputs, answer, function, words, "rs")
 
 
 def stochastic_rounding():
     yield from (stochastic(to, lanes) for to in CODE_BITS if to != "e8m0" for lanes in (1, 2, 4, 8))
-    yield from (stochastic(to, 2, saturate=False) for to in ("f16", "bf16"))
 
 
 def portable_narrow_floats():

@@ -126,9 +126,9 @@ def lane_noise(random_words, to, lanes):
 
 
 @np.errstate(invalid="ignore")
-def stochastic(numbers, noise, to, saturate=True):
+def stochastic(numbers, noise, to):
     step = spacing(numbers, to)
-    return _in_range(np.copysign(np.floor(np.abs(numbers) / step + noise) * step, numbers), to, saturate)
+    return _in_range(np.copysign(np.floor(np.abs(numbers) / step + noise) * step, numbers), to, saturate=True)
 
 
 def levels(name):

@@ -12,7 +12,6 @@ from tilelang_cutedsl.device.values import (
     as_value,
     bf16,
     boolean,
-    e8m0,
     f16,
     f32,
     f64,
@@ -39,16 +38,14 @@ _TF32_STEP = 1 << 13
 
 
 def rounded_cast(value: Operand, to: Type, mode: str, saturate: bool = False) -> Value:
-    """`value`, rounded once. With `saturate` a float stays finite; integers, FP8, FP6 and FP4 always saturate."""
+    """`value`, rounded once. With `saturate` a float stays finite; integers always saturate."""
     x = as_value(value)
-    if to is boolean or to is e8m0 or (to.is_integer and x.type.kind != "float"):
+    if to is boolean or (to.is_integer and x.type.kind != "float"):
         return to(x)
     if x.type.bits < 32 or x.type is tf32:
         x = f32(x)  # exact
     if to.is_integer:
         return map_lanes(lambda lane: _to_integer(lane, to, mode), x)
-    if to.is_packed:
-        return to(x) if mode == "rn" else _step_from_nearest(_to_wide(x, f32, mode), to, mode)
     if to is not f64:
         x = _to_f32_for_narrowing(x, mode) if to is not f32 else _to_wide(x, f32, mode)
     else:
@@ -139,9 +136,6 @@ def _round_to_tf32(x: Value, mode: str) -> Value:
 
 def _step_from_nearest(x: Value, to: Type, mode: str) -> Value:
     """Neighbouring floats have neighbouring codes, so a result on the wrong side of `x` is one code off."""
-    if to.is_packed:
-        largest = minifloat.FORMATS[to].largest
-        x = select(x > largest, largest, select(x < -largest, -largest, x))
     nearest = to(x)
     back = x.type(nearest)
     is_above, is_below = back > x, back < x
@@ -150,7 +144,5 @@ def _step_from_nearest(x: Value, to: Type, mode: str) -> Value:
     is_outside, is_inside = select(x < 0, is_below, is_above), select(x < 0, is_above, is_below)
     outward = _rounds_outward(x, mode)
     step = i64(is_inside & outward) - i64(is_outside & ~outward)
-    if to.is_packed:
-        return minifloat.from_codes(minifloat.codes_of(nearest) + u32(step), to)
     codes = unsigned(to.bits)
     return reinterpret(reinterpret(nearest, codes) + codes(step), to)

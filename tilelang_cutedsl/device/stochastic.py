@@ -19,27 +19,27 @@ __all__ = ["stochastic_cast"]
 _F16_RANDOM_BITS = 0x1FFF1FFF
 
 
-def stochastic_cast(value: Operand, to: Type, random_bits: Operand, saturate: bool = True) -> Value:
+def stochastic_cast(value: Operand, to: Type, random_bits: Operand) -> Value:
     """From f32 to f16, bf16, FP8, FP6 or FP4. A vector of random words gives each lane its own."""
     x, random = f32(value), u32(random_bits)
     if random.lanes > 1:
-        return map_lanes(lambda lane, word: stochastic_cast(lane, to, word, saturate), x, random)
+        return map_lanes(lambda lane, word: stochastic_cast(lane, to, word), x, random)
     if to is f16:
         random &= _F16_RANDOM_BITS
     group = 2 if to.bits == 16 else 4
     if trace.current().target.arch in ("sm_100a", "sm_103a"):
-        return vector(*(_in_hardware(piece, to, random, saturate) for piece in split(x, group)))
+        return vector(*(_in_hardware(piece, to, random) for piece in split(x, group)))
     noise = _noise(random, to)
     rounded = vector(*(_round(lane, to, noise[index % group]) for index, lane in enumerate(lanes_of(x))))
     if to is e2m1:
         return e2m1(bf16(rounded))  # exact, and FP4 is encoded from bf16
-    return _saturated(rounded, to) if saturate and to.bits == 16 else to(rounded)
+    return _saturated(rounded, to) if to.bits == 16 else to(rounded)
 
 
-def _in_hardware(piece: Value, to: Type, random: Value, saturate: bool) -> Value:
+def _in_hardware(piece: Value, to: Type, random: Value) -> Value:
     group, sources = (2, "$2, $1, $3") if to.bits == 16 else (4, "{$4, $3, $2, $1}, $5")
     operands = lanes_of(piece) + [f32(0)] * (group - piece.lanes)
-    code = f"cvt.rs{'.satfinite' * saturate}.{to}x{group}.f32 $0, {sources};"
+    code = f"cvt.rs.satfinite.{to}x{group}.f32 $0, {sources};"
     result = ptx_value(code, (to, group), *operands, random)
     return result if piece.lanes == group else shuffle(result, *range(piece.lanes))
 

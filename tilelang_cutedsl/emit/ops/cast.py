@@ -22,27 +22,25 @@ _MODES = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
 def _rounded_cast(emit: Expressions, call: ir.Call) -> Code:
     value, to = call.args[0], call.dtype
     mode, saturate = call.annotations["rounding"], call.annotations["saturate"]
-    if to.is_float and to.bits <= 8 and not saturate:
-        raise emit.unsupported(f"T.cast to {to.element} always saturates, so sat=False is not available")
+    if mode == "rs":
+        is_available = value.dtype.element == F32 and to.name in _STOCHASTIC_TARGETS
+    else:
+        is_available = mode in _MODES.values() and not (to.is_float and to.bits <= 8)
+    if not is_available:
+        raise emit.unsupported(f"round={mode!r} is not supported for a cast from {value.dtype.element} to {to.element}")
     if mode == "rs":
         return _stochastic(emit, call, saturate)
-    if mode not in _MODES.values() or (to.name == "e8m0" and mode != "rp"):
-        raise emit.unsupported(f"T.cast to {to.element} cannot use round={mode!r}")
     return emit.call("rounded_cast", emit.value(value), to, mode, **({"saturate": True} if saturate else {}))
 
 
 def _stochastic(emit: Expressions, call: ir.Call, saturate: bool) -> Code:
     value, to = call.args[0], call.dtype
-    if value.dtype.element not in (F16, BF16, F32) or to.name not in _STOCHASTIC_TARGETS:
-        raise emit.unsupported(
-            f"T.cast with round='rs' goes from float32, float16 or bfloat16 to a float of 16 bits or fewer "
-            f"other than UE8M0, not from {value.dtype.element} to {to.element}"
-        )
+    if not saturate:
+        raise emit.unsupported("stochastic rounding always saturates, so sat=false is not supported")
     if len(call.args) != 2 or not call.args[1].dtype.is_integer:
         raise emit.unsupported("T.cast with round='rs' needs an integer as rbits")
     random = call.args[1].value if isinstance(call.args[1], ir.Broadcast) else call.args[1]
-    keywords = {} if saturate else {"saturate": False}
-    return emit.call("stochastic_cast", emit.value(value), to, emit.value(random), **keywords)
+    return emit.call("stochastic_cast", emit.value(value), to, emit.value(random))
 
 
 @rule("cast_lanes")
