@@ -20,6 +20,7 @@ from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain import failure, jobs
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
+_OLDEST_SM = 80
 # Under TileLang's logger, so that `tilelang.set_log_level` applies.
 _log = logging.getLogger("tilelang.cutedsl")
 
@@ -47,6 +48,8 @@ def compile_program(
 
     `source` stands in for the emitted module. `time_limit` covers CuTeDSL's part.
     """
+    if options.sm < _OLDEST_SM:
+        raise UnsupportedError(f'CuTeDSL needs sm_{_OLDEST_SM} or later; for {options.arch}, keep target="cuda"')
     toolchain.start()
     lowered = lowering.lower(func, options)
     source = emit_source(lowered, options) if source is None else source

@@ -38,6 +38,11 @@ class CompileOptions:
         return cls(arch, tuple(sorted(configs.items())), flags)
 
     @property
+    def sm(self) -> int:
+        """90 for sm_90a."""
+        return int(re.sub(r"\D", "", self.arch))
+
+    @property
     def line_info(self) -> bool:
         """Whether the result may carry the user's file names and lines. The cache key covers them only then."""
         words = {word for flag in self.compile_flags for word in re.findall(r"\w[\w-]*", flag)}

@@ -11,6 +11,7 @@ import tilelang.language as T
 from support.compiling import built, emitted, run_on_cpu
 from tilelang import tvm
 
+import tilelang_cutedsl
 from tilelang_cutedsl import BackendWarning, UnsupportedError, dtypes, emit, ir, passes
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.toolchain import dsl
@@ -99,7 +100,7 @@ def test_an_expression_of_ten_thousand_terms():
 
 def test_an_expression_past_the_limit_is_refused():
     with pytest.raises(UnsupportedError, match="nested over 20,000 deep"):
-        long_sum(120_000)
+        long_sum(55_000)
 
 
 def test_an_unknown_op_is_named_with_the_users_line():
@@ -148,3 +149,18 @@ def test_a_flag_with_no_equivalent_warns_once(recwarn):
         emitted(ratio, compile_flags=["--no-such-flag"])
     (warning,) = (each for each in recwarn if each.category is BackendWarning)
     assert "no-such-flag" in str(warning.message)
+
+
+def test_a_program_whose_kernel_does_nothing_has_nothing_to_launch():
+    @T.prim_func
+    def idle(X: T.Tensor((1,), "float32")):
+        with T.Kernel():
+            T.annotate_l2_hit_ratio({X: 0.9})
+            T.evaluate(0)
+
+    assert tilelang_cutedsl.compile(idle, arch="sm_90a").artifact.plan["kernels"] == []
+
+
+def test_a_card_older_than_cutedsl_knows_is_refused():
+    with pytest.raises(UnsupportedError, match="needs sm_80 or later"):
+        tilelang_cutedsl.compile(ratio, arch="sm_75")

@@ -72,6 +72,8 @@ def build(
     compiled = cute.compile[cute.DisableCuteExtCompile](
         launch, *fakes, options=dsl_options, pipeline=_pipeline("cute-to-nvvm", options), no_jit_engine=True
     )
+    if not compiled.kernel_info:  # TileLang removes a kernel that does nothing
+        return Built("", b"", ())
     if cuda:
         _link(compiled.ir_module, cuda, target, stem)
     ptx = None if cuda else stem.with_name(f"kernel.{target.arch}.ptx").read_text(errors="replace").rstrip("\0")

@@ -141,8 +141,10 @@ def signbit(value: Operand) -> Value:
 def copysign(magnitude: Operand, sign: Operand) -> Value:
     """`sign` may have another float type."""
     x, y = as_value(magnitude), as_value(sign)
-    if x.type is not y.type:
-        return select(signbit(y), -abs(x), abs(x))
+    if x.type is not y.type:  # On bits, since negating a float may replace a NaN's payload.
+        bits = unsigned(x.type.bits)
+        sign_bit = 1 << bits.bits - 1
+        return reinterpret(reinterpret(x, bits) & sign_bit - 1 | bits(signbit(y)) * sign_bit, x.type)
     if x.type.bits == 16:
         return reinterpret(reinterpret(x, u16) & 0x7FFF | reinterpret(y, u16) & 0x8000, x.type)
     return _intrinsic("copysign", x, y)

@@ -46,7 +46,7 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
                 for file in Path(scratch).iterdir():
                     (keep_dir / file.name).write_bytes(file.read_bytes())
     kernels = tuple(describe_kernel(built.cubin, *pair) for pair in zip(names, built.symbols, strict=True))
-    return Binary(built.ptx or embedded_ptx(built.cubin), built.cubin, kernels)
+    return Binary(embedded_ptx(built.cubin) if built.ptx is None else built.ptx, built.cubin, kernels)
 
 
 def _keeping_mlir(directory: Path | None) -> contextlib.AbstractContextManager[object]:

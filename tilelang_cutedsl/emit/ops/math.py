@@ -191,7 +191,7 @@ extern("tl::fast_rcp")(rule("tl.fast_rcp")(_function("fast_rcp", 1, _always(F32)
 @rule("tl.ieee_frsqrt")
 def _rounded_rsqrt(emit: Expressions, call: ir.Call) -> Code | None:
     if call.dtype.element == F64:
-        raise emit.unsupported("there is no correctly rounded float64 form; use ieee_fsqrt, then ieee_frcp")
+        raise emit.unsupported("frsqrt is not supported for float64; use ieee_fsqrt, then ieee_frcp")
     return _function("rsqrt_rn" if call.dtype.element == F32 else "rsqrt", 1, _result)(emit, call)
 
 
