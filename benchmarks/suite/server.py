@@ -26,6 +26,7 @@ from benchmarks import timer
 from benchmarks.results import Record
 from benchmarks.suite import card
 from benchmarks.suite.catalog import Group
+from benchmarks.suite.cuda_text import CudaText
 from benchmarks.suite.plugin import Plugin
 from benchmarks.suite.recorder import Note, Recorder
 from benchmarks.suite.sampling import Selection
@@ -38,6 +39,7 @@ class Server:
         self._connection = connection
         self._sending = threading.Lock()
         self._pretending = False
+        self._cuda_text = CudaText()
         self._plugin: Plugin
         self._recorder: Recorder
 
@@ -104,6 +106,8 @@ class Server:
         _adapt_to(group, selection.benchmarks, as_is)
         self._recorder = Recorder(self._note, keep_in)
         self._recorder.install(backend)
+        if backend == "ours":
+            self._cuda_text.install()
         self._plugin = Plugin(group.root, selection, self._reply_with_cases)
         # Output is not captured, because forks would share the capture's files: each process has its own log.
         options = ["-s", "-q", "--tb=native", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-W", "ignore"]
@@ -127,9 +131,19 @@ class Server:
         if not self._pretending:
             card.release()
         self._recorder.start_case()
+        self._cuda_text.was_read = False
         result = self._plugin.run(case, timing)
+        if result["outcome"] == "failed" and self._cuda_text.was_read and not result.get("fault"):
+            result = self._run_past_the_text(case, timing, result)
         spoilt = result.get("fault") or result["outcome"] == "out-of-memory"
         return result, not spoilt and psutil.Process().memory_info().rss < _MOST_RESIDENT_BYTES
+
+    def _run_past_the_text(self, case: str, timing: str, first: Record) -> Record:
+        with self._cuda_text.shown():
+            second = self._plugin.run(case, timing)
+        if second["outcome"] in ("passed", "skipped"):
+            return {**first, "about": "cuda-source", "otherwise": second["outcome"]}
+        return second
 
     def warm_up(self, timing: str) -> None:
         """Create the CUDA context and start the profiler, which takes seconds that workers can spend side by side."""

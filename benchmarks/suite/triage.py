@@ -13,7 +13,7 @@ from typing import Any
 _SOURCE_TEXT = re.compile(r"__global__|cute\.(kernel|jit)|import cutlass|TVMFFIAny")
 _SOURCE_ACCESS = re.compile(r"(get_)?(kernel|host|device_kernel)_source|inspect_source")
 _ADAPTER_ACCESS = re.compile(r"adapter|artifact|rt_mod|execution_backend|libpath|lib_generator")
-_ERRORS_OF_SEARCHING = (AssertionError, AttributeError, IndexError, StopIteration, TypeError, ValueError)
+_ERRORS_OF_SEARCHING = (AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 
 def subject(error: BaseException, root: Path) -> str | None:
