@@ -205,8 +205,20 @@ def test_fast_maths_flushes_no_sixteen_bit_float(dtype):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "reason"),
-    [("ieee_add rz", "float16", "rounding mode 'rz'"), ("ieee_frsqrt", "float64", "no correctly rounded float64")],
+    [("ieee_add rz", "float16", "rounding mode 'rz'"), ("ieee_frsqrt", "float64", "not supported for float64")],
 )
 def test_what_cuda_lacks_is_refused(name, dtype, reason):
     with pytest.raises(UnsupportedError, match=f"{name.split()[0]}.*{reason}"):
         emitted(applying(scalars([name]), dtype, 128))
+
+
+def test_a_bf16_vector_takes_the_hardware_tanh():
+    assert "tanh.approx.f32" in instructions([(BY_NAME["tanh"], 2)], "bfloat16")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100a"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_sixteen_bit_operations_compile_for_other_cards(dtype, arch):
+    pairs = [(o, width) for o, width in cases(dtype) if not o.is_long and width == min(2, o.widths[-1])]
+    found = instructions(pairs, dtype, arch=arch, pass_configs=FAST)
+    assert f"max.{'b' * (dtype == 'bfloat16')}f16x2" in found

@@ -31,7 +31,7 @@ def _evaluate(function: str, *operands: Value) -> Value:
         return select(f32(x) == 0, x, result) if is_flushed else result  # a subnormal is its own sine
     if x.type.bits == 16 and function in half_functions.FUNCTIONS:
         return half_functions.evaluate(function, x)
-    if is_fast and function == "tanh":
+    if function == "tanh" and (is_fast or (x.type is bf16 and x.lanes > 1)):  # as CUDA's own bf16 `htanh`
         return fast_tanh(x)
     if is_fast and function in APPROXIMATE:
         return _approximate(function, *operands)
