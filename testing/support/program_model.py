@@ -54,15 +54,23 @@ def _extremum(function):
 
 _OPERATIONS = {
     **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "EQ", "NE", "LT", "LE", "GT", "GE")},
-    "Div": _divide, "Mod": lambda a, b: a - b * _divide(a, b), "Min": _extremum(min), "Max": _extremum(max),
+    "Div": _divide,
+    "Mod": lambda a, b: a - b * _divide(a, b),
+    "Min": _extremum(min),
+    "Max": _extremum(max),
     **{f"tirx.bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
-    "tirx.bitwise_not": operator.invert, "tirx.shift_left": operator.lshift, "tirx.shift_right": operator.rshift,
+    "tirx.bitwise_not": operator.invert,
+    "tirx.shift_left": operator.lshift,
+    "tirx.shift_right": operator.rshift,
     **dict.fromkeys(("fabs", "fabsf", "__habs"), abs),
+    "//": operator.floordiv,
+    "%": operator.mod,
     "tirx.large_uint_imm": lambda low, high: high << 32 | low,
 }
 _JUMPS = {
     **dict.fromkeys(("tl.loop_break", "tirx.break_loop"), "break"),
-    "tirx.continue_loop": "continue", "tirx.thread_return": "return",
+    "tirx.continue_loop": "continue",
+    "tirx.thread_return": "return",
 }
 
 

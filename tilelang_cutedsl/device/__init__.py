@@ -10,6 +10,7 @@ import pkgutil
 from typing import Any
 
 from tilelang_cutedsl.device.compilation import build, name_kernel
+from tilelang_cutedsl.device.control import Predicated as predicated
 from tilelang_cutedsl.device.control import loop, thread_return
 from tilelang_cutedsl.device.indices import block_dim, block_idx, grid_dim, thread_idx
 from tilelang_cutedsl.device.interop import (
@@ -48,6 +49,7 @@ __all__ = [
     "loop",
     "name_kernel",
     "pointer_at",
+    "predicated",
     "ramp",
     "reinterpret",
     "rem",

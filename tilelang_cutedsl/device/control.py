@@ -9,7 +9,7 @@ from typing import Any
 from tilelang_cutedsl.device import trace
 from tilelang_cutedsl.device.pointers import Pointer, Space
 from tilelang_cutedsl.device.trace import branch, branch_if, op
-from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, constant, i32
+from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, constant, i32, select
 
 
 class Branch:
@@ -63,6 +63,32 @@ class Branch:
         kernel.move_to(join)
         raw = join.arguments[0]
         return Pointer(raw, model.type, space) if isinstance(model, Pointer) else Value(raw, model.type, model.lanes)
+
+
+class Predicated:
+    """`if tl.predicated(condition):` runs both sides. They may store only to the thread's own arrays and variables."""
+
+    def __init__(self, condition: Value | bool) -> None:
+        self._kernel, self._condition = trace.current(), boolean(condition)
+
+    def begin(self) -> Predicated:
+        self._outer = self._kernel.predicate
+        self._apply(self._condition)
+        return self
+
+    def otherwise(self) -> None:
+        self._apply(~self._condition)
+
+    def end(self) -> None:
+        self._kernel.predicate = self._outer
+
+    def _apply(self, condition: Value) -> None:
+        # A select, since an inner condition may be undefined where the outer one is false.
+        self._kernel.predicate = condition if self._outer is None else select(self._outer, condition, False)
+
+
+def begin_if(condition: Value | bool | Predicated) -> Branch | Predicated:
+    return condition.begin() if isinstance(condition, Predicated) else Branch(condition)
 
 
 class While:

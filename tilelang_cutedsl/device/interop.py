@@ -19,7 +19,8 @@ _DSL_NAMES = {
     **{f"i{bits}": f"Int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"Uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"Float{bits}" for bits in (16, 32, 64)},
-    **{"bf16": "BFloat16", "boolean": "Boolean"},
+    "bf16": "BFloat16",
+    "boolean": "Boolean",
 }
 _OUR_TYPES = {dsl_name: TYPES[name] for name, dsl_name in _DSL_NAMES.items()}
 

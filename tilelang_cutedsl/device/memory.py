@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from tilelang_cutedsl.device import trace
-from tilelang_cutedsl.device.control import choose, when
+from tilelang_cutedsl.device.control import Branch, choose, when
+from tilelang_cutedsl.device.indices import special_register
 from tilelang_cutedsl.device.pointers import Pointer, Space
 from tilelang_cutedsl.device.ptx import ptx, ptx_results, registers
+from tilelang_cutedsl.device.sync import sync_warp
 from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, constant, select, u32, unsigned
 from tilelang_cutedsl.device.vectors import from_words, reinterpret, vector, words_of
+from tilelang_cutedsl.device.warp import FULL_MASK, WARP_SIZE, active_mask, shfl_xor
 
-__all__ = ["cp_async", "cp_async_commit", "cp_async_wait", "load_if", "load_readonly", "prefetch", "store_if"]
+__all__ = [
+    "cp_async",
+    "cp_async_commit",
+    "cp_async_wait",
+    "load_if",
+    "load_readonly",
+    "pick",
+    "prefetch",
+    "put",
+    "store_if",
+    "store_pair",
+]
 
 
 def _pieces(words: int) -> list[tuple[int, int]]:
@@ -30,7 +44,7 @@ def load_if(condition: Operand, source: Pointer, lanes: int = 1, *, readonly: bo
     for first, count in _pieces(source.type.bits * lanes // 32):
         suffix, results = _vector(count, 0)
         code = f"@${2 * count + 1} ld.global{'.nc' * readonly}{suffix}.b32 {results}, [${2 * count}+{4 * first}];"
-        operands = (*[u32(0)] * count, source.to_space(Space.GLOBAL), boolean(condition))
+        operands: list[Operand | Pointer] = [*[u32(0)] * count, source.to_space(Space.GLOBAL), boolean(condition)]
         words += ptx_results(code, [u32] * count, *operands, tied=count, pure=readonly, memory=not readonly)
     return from_words(words, source.type, lanes)
 
@@ -47,6 +61,41 @@ def store_if(condition: Operand, target: Pointer, value: Operand) -> None:
         suffix, data = _vector(count, 2)
         code = f"@$0 st.global{suffix}.b32 [$1+{4 * first}], {data};"
         ptx(code, boolean(condition), target.to_space(Space.GLOBAL), *words[first : first + count])
+
+
+def store_pair(tensor: Pointer, index: Operand, first: Value, second: Value) -> None:
+    """Store two vectors side by side. Neighbouring lanes trade one each, so one instruction writes a whole pair."""
+    start = as_value(index)
+    middle = start + first.lanes
+    # Shuffling within a mask that is only known at run time would cost more than it saves.
+    whole_warp = Branch(active_mask() == FULL_MASK if trace.current().sm else False)
+    if trace.current().sm:
+        is_odd = special_register("laneid", WARP_SIZE) & 1 == 1
+        first_words, second_words = (reinterpret(half, u32) for half in (first, second))
+        where = shfl_xor(select(is_odd, start, middle), 1)
+        traded = shfl_xor(select(is_odd, first_words, second_words), 1)
+        sync_warp()  # the barriers keep a thread's other stores in order with the one that it gave away
+        tensor.store(select(is_odd, where, start), reinterpret(select(is_odd, traded, first_words), first.type))
+        tensor.store(select(is_odd, middle, where), reinterpret(select(is_odd, second_words, traded), first.type))
+        sync_warp()
+    whole_warp.otherwise()
+    tensor.store(start, first)
+    tensor.store(middle, second)
+    whole_warp.end()
+
+
+def pick(array: Pointer, index: Operand, size: int) -> Value:
+    """`array[index]`, for an array that is to stay in registers."""
+    chosen = array[0]
+    for position in range(1, size):
+        chosen = select(as_value(index) == position, array[position], chosen)
+    return chosen
+
+
+def put(array: Pointer, index: Operand, value: Operand, size: int) -> None:
+    """`array[index] = value`, likewise."""
+    for position in range(size):
+        array[position] = select(as_value(index) == position, array.type(value), array[position])
 
 
 def load_readonly(source: Pointer, lanes: int = 1) -> Value:

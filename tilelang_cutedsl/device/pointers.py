@@ -8,7 +8,20 @@ from typing import Any
 from tilelang_cutedsl.device import trace
 from tilelang_cutedsl.device.nibble_offsets import exact_half
 from tilelang_cutedsl.device.trace import op
-from tilelang_cutedsl.device.values import Operand, Type, Value, as_value, boolean, constant, i32, i64, u8, u32, u64
+from tilelang_cutedsl.device.values import (
+    Operand,
+    Type,
+    Value,
+    as_value,
+    boolean,
+    constant,
+    i32,
+    i64,
+    select,
+    u8,
+    u32,
+    u64,
+)
 from tilelang_cutedsl.device.vectors import lanes_of, reinterpret, vector
 
 _INBOUNDS = "3 : i32"  # LLVM::GEPNoWrapFlags::inbounds
@@ -84,7 +97,12 @@ class Pointer:
             raise TypeError(f"cannot store {value!r} through a pointer to {self.type}")
         if self.type is boolean:
             self.view(u8).store(index, u8(value))
-        elif self.type.bits * value.lanes % 8:
+            return
+        if (predicate := trace.current().predicate) is not None:
+            if self.space is not Space.LOCAL or self.type.bits < 8:
+                raise TypeError("under tl.predicated, only whole bytes of local arrays can be stored to")
+            value = select(predicate, value, self.load(index, value.lanes))
+        if self.type.bits * value.lanes % 8:
             for lane, nibble in enumerate(lanes_of(value)):
                 self._store_nibble(index + lane if lane else index, nibble)
         else:

@@ -113,7 +113,7 @@ def all_reduce(kind: str, value: Operand, threads: int, **layout: int | Pointer)
 def all_reduce_batch(
     kind: str, values: Pointer, count: int, threads: int, lanes: int = 1, **layout: int | Pointer
 ) -> None:
-    """`all_reduce` of `count` values in place, behind one pair of barriers. Their slots are `workspace_stride` apart."""
+    """`all_reduce` of `count` values in place, behind one pair of barriers, in slots `workspace_stride` apart."""
     loaded = [values.load(index * lanes, lanes) for index in range(count)]
     for index, result in enumerate(_across_threads(kind, loaded, threads, **layout)):  # type: ignore[arg-type]
         values.store(index * lanes, result)

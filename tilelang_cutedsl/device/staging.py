@@ -63,7 +63,7 @@ class _Runtime:
 
     Branch, For, While = control.Branch, control.For, control.While
     break_loop, continue_loop, thread_return = control.break_loop, control.continue_loop, control.thread_return
-    truth = boolean
+    begin_if, truth = control.begin_if, boolean
 
     @staticmethod
     def negate(value: Any) -> Any:
@@ -118,7 +118,7 @@ class _Stager(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
         at, handle = _at(node), self._handle()
-        staged = [_assign(at, handle, _call(at, _CONTROL, "Branch", self.visit(node.test))), *self.block(node.body)]
+        staged = [_assign(at, handle, _call(at, _CONTROL, "begin_if", self.visit(node.test))), *self.block(node.body)]
         if node.orelse:
             staged += [_do(at, handle, "otherwise"), *self.block(node.orelse)]
         return [*staged, _do(at, handle, "end")]

@@ -41,6 +41,8 @@ class Trace:
         self.state: dict[Any, Any] = {}
         """What an op family keeps for the length of one kernel."""
         self.loops: list[Any] = []
+        self.predicate: Any = None
+        """Inside `if tl.predicated(...)`, whether stores take effect."""
         self._parsed: dict[str, Any] = {}
         self._symbols: set[str] = set()
         self._outer = ir.InsertionPoint.current.block

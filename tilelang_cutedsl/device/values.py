@@ -94,6 +94,10 @@ def _unflushed() -> Any:
 
 def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value) -> Value:
     kind = a.type
+    if kind is tf32 and a.lanes > 1:  # CUDA C has no vector of them, and computes on the whole floats
+        return Value(
+            _binary(signed, unsigned, floating, *(Value(x.raw, f32, x.lanes) for x in (a, b))).raw, tf32, a.lanes
+        )
     if kind.is_packed or kind is tf32 or (kind is bf16 and not trace.current().sm):  # some CPUs flush bf16
         wide = f32 if kind.kind == "float" else i32
         return kind(_binary(signed, unsigned, floating, wide(a), wide(b)))
@@ -126,13 +130,32 @@ def _rule(function: Callable[..., Value], *names: Any) -> Callable[[Value, Value
 _add = _rule(_binary, "arith.addi", "llvm.add", "llvm.fadd")
 _subtract = _rule(_binary, "arith.subi", "llvm.sub", "llvm.fsub")
 _multiply = _rule(_binary, "arith.muli", "llvm.mul", "llvm.fmul")
-_divide = _rule(_binary, "llvm.sdiv", "llvm.udiv", "llvm.fdiv")
-_remainder = _rule(_binary, "llvm.srem", "llvm.urem", None)
-_and = _rule(_binary, "llvm.and", "llvm.and", None)
-_or = _rule(_binary, "llvm.or", "llvm.or", None)
 _xor = _rule(_binary, "llvm.xor", "llvm.xor", None)
 _shift_left = _rule(_binary, "llvm.shl", "llvm.shl", None)
 _shift_right = _rule(_binary, "llvm.ashr", "llvm.lshr", None)
+
+
+def _and(a: Value, b: Value) -> Value:
+    """Where a boolean `a` decides, `b` may be undefined, as with `and`."""
+    return select(a, b, False) if a.mlir == "i1" else _binary("llvm.and", "llvm.and", None, a, b)
+
+
+def _or(a: Value, b: Value) -> Value:
+    return select(a, True, b) if a.mlir == "i1" else _binary("llvm.or", "llvm.or", None, a, b)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    from tilelang_cutedsl.device import wide_division  # it is built on the operators here
+
+    if a.type.is_integer and wide_division.suits(b):
+        return wide_division.quotient(a, b)
+    return _binary("llvm.sdiv", "llvm.udiv", "llvm.fdiv", a, b)
+
+
+def _remainder(a: Value, b: Value, quotient: Value | None = None) -> Value:
+    if a.type.is_integer and a.type.bits == 64:
+        return a - (_divide(a, b) if quotient is None else quotient) * b
+    return _binary("llvm.srem", "llvm.urem", None, a, b)
 
 
 def _true_divide(a: Value, b: Value) -> Value:
@@ -145,17 +168,16 @@ def _true_divide(a: Value, b: Value) -> Value:
 
 def _floor_divide(a: Value, b: Value) -> Value:
     quotient = _divide(a, b)
-    return quotient - a.type(_rounded_up(a, b)) if a.type.kind == "int" else quotient
+    return quotient - a.type(_rounded_up(_remainder(a, b, quotient), b)) if a.type.kind == "int" else quotient
 
 
 def _floor_modulo(a: Value, b: Value) -> Value:
     remainder = _remainder(a, b)
-    return select(_rounded_up(a, b), remainder + b, remainder) if a.type.kind == "int" else remainder
+    return select(_rounded_up(remainder, b), remainder + b, remainder) if a.type.kind == "int" else remainder
 
 
-def _rounded_up(a: Value, b: Value) -> Value:
-    """Whether truncating a / b gave more than flooring would."""
-    remainder = _remainder(a, b)
+def _rounded_up(remainder: Value, b: Value) -> Value:
+    """Whether a truncating division by `b` gave more than flooring would."""
     return (remainder != 0) & ((remainder ^ b) < 0)
 
 

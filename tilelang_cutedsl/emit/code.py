@@ -24,9 +24,12 @@ class Precedence(enum.IntEnum):
 
 
 OPERATORS = {
-    **{"or": Precedence.OR, "and": Precedence.AND},
+    "or": Precedence.OR,
+    "and": Precedence.AND,
     **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Precedence.COMPARISON),
-    **{"|": Precedence.BIT_OR, "^": Precedence.BIT_XOR, "&": Precedence.BIT_AND},
+    "|": Precedence.BIT_OR,
+    "^": Precedence.BIT_XOR,
+    "&": Precedence.BIT_AND,
     **dict.fromkeys(("<<", ">>"), Precedence.SHIFT),
     **dict.fromkeys("+-", Precedence.SUM),
     **dict.fromkeys(("*", "/", "//", "%"), Precedence.PRODUCT),

@@ -75,8 +75,8 @@ def _kernel(
     fakes: dict[str, Code] = {}
     arguments = [_argument(emit, param, module_names, fakes) for param in kernel.params]
     bounds = f"block={kernel.threads}, min_blocks_per_mp={kernel.min_blocks_per_sm}"
-    if kernel.threads is None:
-        bounds = "block=grid, max_number_threads=(1024, 1, 1)"
+    if not kernel.has_fixed_threads:
+        bounds = f"block=grid, max_number_threads={kernel.threads or (1024, 1, 1)}, min_blocks_per_mp=1"
     cluster = f", cluster={kernel.cluster}" if kernel.cluster else ""
     launch = [
         f"    tl.name_kernel({function}, {function!r})",

@@ -224,7 +224,8 @@ class Kernel(Node):
     params: tuple[Param, ...]
     body: Block
     threads: tuple[int, int, int] | None = None
-    """None when the block's size is only known at launch."""
+    """The block's largest size. None if only the launch knows."""
+    has_fixed_threads: bool = True
     min_blocks_per_sm: int = 1
     cluster: tuple[int, ...] | None = None
     imported_source: str = ""

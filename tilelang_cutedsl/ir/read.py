@@ -47,6 +47,7 @@ class _KernelReader(ExprReader):
         self.location = location_of_span(func.span)
         self.extents: dict[str, int | None] = {}
         self.unroll_factors: dict[n.Var, int] = {}
+        self.has_fixed_threads = True
         self.min_blocks_per_sm = 1
         self.imported_sources: list[str] = []
 
@@ -67,6 +68,7 @@ class _KernelReader(ExprReader):
             params=params,
             body=body,
             threads=(x, y, z) if x and y and z else None,
+            has_fixed_threads=self.has_fixed_threads,
             min_blocks_per_sm=self.min_blocks_per_sm,
             cluster=tuple(map(int, attrs["cluster_dims"])) if "cluster_dims" in attrs else None,
             location=location,
@@ -162,7 +164,8 @@ class _KernelReader(ExprReader):
         match key:
             case "thread_extent":
                 tag, extent = str(attr.node.thread_tag), self.expr(attr.value)
-                self.extents[tag] = int(extent.value) if isinstance(extent, n.Const) else None
+                self.extents[tag] = _largest(extent)
+                self.has_fixed_threads &= isinstance(extent, n.Const) or tag.startswith("blockIdx")
                 var = self.var(attr.node.var)
                 index = n.Call(dtypes.I32, "launch_index", (n.Text(dtypes.HANDLE, tag), extent))
                 return n.Bind(var, _as(var.dtype, index))
@@ -176,6 +179,15 @@ class _KernelReader(ExprReader):
                 subject = self.var(attr.node) if type(attr.node).__name__ == "Var" else None
                 return n.Attr(key, subject, self.expr(attr.value))
         return None
+
+
+def _largest(extent: n.Expr) -> int | None:
+    match extent:
+        case n.Const(value=value):
+            return int(value)
+        case n.Select(then=n.Const(value=one), otherwise=n.Const(value=other)):
+            return int(max(one, other))
+    return None
 
 
 def _evaluate(value: n.Expr) -> n.Stmt | None:

@@ -23,9 +23,23 @@ _TIR_NAMES = {scalar.tir_name: scalar.name for scalar in dtypes.SCALARS} | {
     "custom[float4_e2m1_unpacked]8": "u8",
 }
 _BINARY_NODES = {
-    **{"Add": "+", "Sub": "-", "Mul": "*", "Div": "div", "Mod": "rem", "FloorDiv": "//", "FloorMod": "%"},
-    **{"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="},
-    **{"Min": "min", "Max": "max", "And": "and", "Or": "or"},
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "div",
+    "Mod": "rem",
+    "FloorDiv": "//",
+    "FloorMod": "%",
+    "EQ": "==",
+    "NE": "!=",
+    "LT": "<",
+    "LE": "<=",
+    "GT": ">",
+    "GE": ">=",
+    "Min": "min",
+    "Max": "max",
+    "And": "and",
+    "Or": "or",
 }
 _BINARY_OPS = {
     "tirx.bitwise_and": "&",
@@ -122,6 +136,8 @@ class ExprReader:
         if op in _BINARY_OPS:
             return n.Binary(dtype, _BINARY_OPS[op], *args)
         match op, args:
+            case "tirx.call_pure_extern", (n.Text(value="//" | "%" as name), a, b):
+                return n.Binary(dtype, name, a, b)
             case "tirx.call_extern" | "tirx.call_pure_extern", (n.Text(value=name), *rest):
                 return n.Call(dtype, name, tuple(rest), is_extern=True)
             case "tirx.if_then_else", (condition, *sides) if dtype.is_integer and dtype.bits < 32 and dtype.lanes == 1:

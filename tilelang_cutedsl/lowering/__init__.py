@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is
 from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.lowering.empty_loops import guard_empty_loops
+from tilelang_cutedsl.lowering.floor_division import keep_floor_divisions
+from tilelang_cutedsl.lowering.small_blocks import pack_small_blocks
 from tilelang_cutedsl.options import CompileOptions
 
 # These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
@@ -26,9 +29,9 @@ class Lowered:
     host: Any
     """IRModule: the launches, in a function that still has the program's parameters and buffers."""
     device: Any
-    """IRModule: one function per kernel, as the CUDA code generator would receive it."""
+    """IRModule: one function per kernel, ready for our passes."""
     split_device: Any = None
-    """The same before its intrinsics were lowered, which is the form that `tilelang.lower` returns."""
+    """The kernels as TileLang's passes left them, which is the form that `tilelang.lower` returns."""
 
 
 def lower(func: Any, options: CompileOptions) -> Lowered:
@@ -38,12 +41,24 @@ def lower(func: Any, options: CompileOptions) -> Lowered:
         # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
         unpacked = mended.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
-        host, device = _split(mod, str(func.attrs["global_symbol"]))
-        return Lowered(func, host, _prepare_device_codegen_mod(device.clone()), device)
+        entry = str(func.attrs["global_symbol"])
+        _, plain_device = _split(mod, entry)
+        host, device = _split(_for_each_kernel(pack_small_blocks, mod), entry)
+        device = _prepare_device_codegen_mod(_for_each_kernel(keep_floor_divisions, device))
+        return Lowered(func, host, device, plain_device)
+
+
+def _for_each_kernel(change: Callable[[Any], Any], mod: Any) -> Any:
+    changed = mod.clone()
+    for name, func in mod.functions.items():
+        if func.attrs.get("tirx.is_global_func", False):
+            changed[name] = change(func)
+    return changed
 
 
 def _split(mod: Any, entry: str) -> tuple[Any, Any]:
     """Move the entry function to the host, as MakePackedAPI would have, so that its calls become launches."""
+    mod = mod.clone()
     mod[mod.get_global_var(entry)] = mod[entry].with_attr("target", mod[entry].attrs["target"].host)
     mod = transform.LowerDeviceKernelLaunch()(mod)
     return tvm.tirx.transform.Filter(get_host_call())(mod), tvm.tirx.transform.Filter(is_device_call)(mod)

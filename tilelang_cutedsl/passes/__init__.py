@@ -18,10 +18,13 @@ from tilelang_cutedsl.passes.operand_types import match_operand_types
 from tilelang_cutedsl.passes.packed_fma import fuse_packed_products
 from tilelang_cutedsl.passes.pipeline_stages import count_stages
 from tilelang_cutedsl.passes.pointer_values import lower_pointer_values
+from tilelang_cutedsl.passes.predication import predicate_short_branches
 from tilelang_cutedsl.passes.random_states import bind_random_states
+from tilelang_cutedsl.passes.register_arrays import keep_arrays_in_registers
 from tilelang_cutedsl.passes.uniform_descriptors import make_descriptors_uniform
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
+from tilelang_cutedsl.passes.whole_sectors import store_whole_sectors
 from tilelang_cutedsl.passes.whole_words import widen_whole_words
 
 PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
@@ -42,6 +45,9 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     drop_unused,
     widen_whole_words,
     infer_aliasing,
+    keep_arrays_in_registers,
+    store_whole_sectors,
+    predicate_short_branches,
     verify,
 )
 

@@ -13,7 +13,8 @@ from tilelang_cutedsl import ir
 
 _READ_ONLY_ARGUMENT = {
     **{f"tl.ldg{bits}": 0 for bits in (32, 64, 128, 256)},
-    **{"tl.ptx_cp_async": 1, "tirx.ptx_cp_async": 1},
+    "tl.ptx_cp_async": 1,
+    "tirx.ptx_cp_async": 1,
 }
 _BLOCK_SYNCS = ("sync", "barrier")
 _WIDER_SYNCS = ("atomic", "fence", "sync_grid", "cluster", "membar")

@@ -8,6 +8,7 @@ from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import allocation, forward, rule
 
+rule("predicated")(forward("predicated"))
 rule("pointer_at")(forward("pointer_at"))
 rule("generic_address")(forward("generic_address"))
 

@@ -9,6 +9,12 @@ from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import forward, rule
 
 rule("tirx.ptx_commit_group")(forward("cp_async_commit"))
+rule("store_pair")(forward("store_pair"))
+
+
+@rule("pick", "put")
+def _in_registers(emit: Expressions, call: ir.Call) -> Code:
+    return emit.call(call.op, *call.args, **call.annotations)
 
 
 def _is_constant_memory(emit: Expressions, address: ir.Expr) -> bool:

@@ -11,8 +11,14 @@ from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import extern, parse_cpp_name, rule
 
 _KINDS = {
-    **{"SumOp": "sum", "MaxOp": "max", "MinOp": "min", "MaxOpNan": "max_nan", "MinOpNan": "min_nan"},
-    **{"BitAndOp": "and", "BitOrOp": "or", "BitXorOp": "xor"},
+    "SumOp": "sum",
+    "MaxOp": "max",
+    "MinOp": "min",
+    "MaxOpNan": "max_nan",
+    "MinOpNan": "min_nan",
+    "BitAndOp": "and",
+    "BitOrOp": "or",
+    "BitXorOp": "xor",
 }
 _PAIRS = {"bf16x2": BF16, "fp16x2": F16, "f32x2": F32}
 

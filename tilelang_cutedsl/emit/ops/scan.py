@@ -13,7 +13,7 @@ from tilelang_cutedsl.emit.rules import extern, parse_cpp_name
 def _scan(emit: Expressions, call: ir.Call) -> Code:
     name = parse_cpp_name(call.op)
     kind, is_matrix = "sum" if "Sum" in name.base else "max", "2D" in name.base
-    threads, *rest = (*(template_integer(emit, argument) for argument in name.template), 0, 0, 0)
+    threads, *rest = [template_integer(emit, argument) for argument in name.template] + [0, 0, 0]
     axis, reverse, first_thread = rest[:3] if is_matrix else (0, *rest[:2])
     if threads < 32 or threads % 32:
         raise emit.unsupported(f"a scan needs whole warps, not {threads} threads")

@@ -1,0 +1,104 @@
+"""Pair the stores of a thread that writes 32 adjacent bytes or more, 16 at a time.
+
+Each such instruction fills half of 32 sectors, and L2 takes as long over half a sector as over a whole one.
+`tl.store_pair` has neighbouring lanes trade halves first.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.dtypes import VOID
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    ">>": operator.rshift,
+}
+
+
+def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
+    read = {node.buffer for node in ir.walk(kernel) if isinstance(node, ir.Load)}
+    # A thread could miss its own store, now that another one makes it.
+    outputs = {param.var for param in kernel.params if param.var.scope == "global" and param.var not in read}
+
+    def pair(loop: ir.Node) -> ir.Node:
+        match loop:
+            case ir.For(start=ir.Const(value=0), stop=ir.Const(value=count), step=ir.Const(value=1), body=(only,)):
+                guard = only if isinstance(only, ir.If) and len(only.then) == 1 and not only.otherwise else None
+                store = guard.then[0] if guard else only
+                if (
+                    isinstance(store, ir.Store)
+                    and store.buffer in outputs
+                    and _pairs_up(store, guard, loop.var, int(count))
+                ):
+                    call = _store_pair(store, loop.var)
+                    body = replace(guard, then=(call,)) if guard else call
+                    return replace(loop, step=ir.Const(loop.var.dtype, 2), body=(body,))
+        return loop
+
+    return ir.rewrite(kernel, pair) if outputs else kernel
+
+
+def _pairs_up(store: ir.Store, guard: ir.If | None, counter: ir.Var, count: int) -> bool:
+    dtype = store.value.dtype
+    parts = (store.index, store.value, *([guard.condition] if guard else []))
+    has_calls = any(isinstance(node, (ir.Call, ir.Let)) for part in parts for node in ir.walk(part))
+    if dtype.bits * dtype.lanes != 128 or dtype.bits < 8 or store.index.dtype.lanes > 1 or count % 2 or has_calls:
+        return False
+    if count > 64 or store.buffer.pointee != dtype.element:
+        return False
+    moving = [term for term in _terms(store.index) if counter in ir.walk(term)]
+    try:
+        return all(
+            sum(_value(term, counter, i + 1) - _value(term, counter, i) for term in moving) == dtype.lanes
+            and (guard is None or _is_same(guard.condition, counter, i))
+            for i in range(0, count, 2)
+        )
+    except _NotConstantError:
+        return False
+
+
+class _NotConstantError(Exception):
+    pass
+
+
+def _terms(value: ir.Expr) -> Iterator[ir.Expr]:
+    if isinstance(value, ir.Binary) and value.op == "+":
+        yield from _terms(value.a)
+        yield from _terms(value.b)
+    else:
+        yield value
+
+
+def _value(node: ir.Node, counter: ir.Var, i: int) -> int:
+    match node:
+        case ir.Const() if node.dtype.is_integer:
+            return int(node.value)
+        case ir.Cast() if node.dtype.is_integer and node.dtype.bits >= 32:
+            return _value(node.value, counter, i)
+        case ir.Binary() if node.op in _OPERATORS:
+            return _OPERATORS[node.op](_value(node.a, counter, i), _value(node.b, counter, i))
+        case _ if node is counter:
+            return i
+    raise _NotConstantError
+
+
+def _is_same(node: ir.Node, counter: ir.Var, i: int) -> bool:
+    """Whether it has one value for `i` and `i + 1`."""
+    try:
+        return _value(node, counter, i) == _value(node, counter, i + 1)
+    except _NotConstantError:
+        return all(_is_same(child, counter, i) for child in ir.children(node))
+
+
+def _store_pair(store: ir.Store, counter: ir.Var) -> ir.Stmt:
+    following = ir.Binary(counter.dtype, "+", counter, ir.Const(counter.dtype, 1))
+    second = ir.rewrite(store.value, lambda node: following if node is counter else node)
+    call = ir.Call(VOID, "store_pair", (store.buffer, store.index, store.value, second))
+    return ir.Evaluate(call, location=store.location)
