@@ -11,9 +11,9 @@ from tilelang import tvm
 from tilelang.backend.module import create_backend_context
 from tilelang.cuda.backend import tilelang_callback_cuda_compile
 
-from tilelang_cutedsl.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.lowering import Lowered
+from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.program import Program
 
