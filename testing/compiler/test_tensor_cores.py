@@ -312,3 +312,12 @@ def wgmma_call(shape, dtype, k_major=True):
 def test_what_the_hardware_lacks_is_refused(arch, calls, message):
     with pytest.raises(UnsupportedError, match=rf"(?s){re.escape(message)}.*test_tensor_cores\.py:\d+"):
         emitted(calling(calls), arch)
+
+
+def test_a_stage_that_was_copied_to_registers_is_fenced_before_its_release():
+    def consumer_steps(a_scope):
+        source = emitted(kernels.gemm(384, 192, 448, "float16", "float16", a_scope=a_scope))
+        return re.findall(r"a_tile\.load|fence_proxy_async|mbarrier_arrive\(|wgmma_wait", source)
+
+    assert consumer_steps("registers")[:3] == ["a_tile.load", "fence_proxy_async", "mbarrier_arrive("]
+    assert consumer_steps("shared")[:2] == ["wgmma_wait", "mbarrier_arrive("]

@@ -27,6 +27,8 @@ SWEEPS = [
 ONLY_SCALAR = ("tan", "sinh", "cosh", "pow")
 # CUDA 13.0 and CuTeDSL's newer libdevice have other polynomials for these. Each is within 2 ulp of the exact value.
 REWRITTEN = ("erf", "expm1f")
+# Under fast maths the CUDA backend disagrees with itself: at one width, these do not flush what they compare.
+FLUSHED_ONLY_AS_SCALARS = ("select", "if_then_else")
 # With a NaN, the CUDA backend's 16-bit `!=` is false.
 WITH_NANS = {"ne": lambda a, b: a != b, "isfinite": lambda a, _: np.isfinite(a)}
 
@@ -77,8 +79,11 @@ def test_operations(dtypes, group, is_fast):
         for case, (operation, width) in enumerate(pairs):
             with np.errstate(all="ignore"):
                 wrong = disagreement(operation.name, rows, ours[case], cuda[case])
+            scalars = cuda[pairs.index((operation, 1))]
+            if is_fast and operation.name in FLUSHED_ONLY_AS_SCALARS:
+                wrong &= differing(ours[case], scalars)
             if wrong.any():
-                values = {"ours": ours[case], "cuda": cuda[case], "cuda as scalars": cuda[pairs.index((operation, 1))]}
+                values = {"ours": ours[case], "cuda": cuda[case], "cuda as scalars": scalars}
                 label = f"{operation.name}, {dtype} x{width}"
                 report.append(describe(label, wrong, a=rows[0], b=rows[1], c=rows[2], **values))
     if report:

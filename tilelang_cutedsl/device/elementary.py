@@ -7,11 +7,13 @@ from collections.abc import Callable
 from tilelang_cutedsl.device import half_functions, trace
 from tilelang_cutedsl.device.math import call_library, max, min
 from tilelang_cutedsl.device.unflushed import instruction
-from tilelang_cutedsl.device.values import Operand, Value, as_value, bf16, constant, div, f16, f32, f64, select
+from tilelang_cutedsl.device.values import Operand, Value, as_value, bf16, constant, div, f16, f32, f64, select, u16
+from tilelang_cutedsl.device.vectors import reinterpret
 from tilelang_cutedsl.maths import APPROXIMATE, LIBRARY
 
 __all__ = ["fast_divide", "fast_rcp", "fast_tanh", "rcp", "rsqrt", "rsqrt_rn", "saturate"]
 
+_ROOTS = "square roots"
 _ON_HOST: dict[str, Callable[..., Value]] = {
     "rcp": lambda x: 1.0 / x,
     "rsqrt": lambda x: x.type(1.0 / call_library("sqrt", f64(x))),
@@ -28,14 +30,19 @@ def _evaluate(function: str, *operands: Value) -> Value:
     if x.type is bf16 and function in ("sin", "cos"):
         result = bf16(_evaluate(function, f32(x)))
         is_flushed = function == "sin" and kernel.target.flush_subnormals
-        return select(f32(x) == 0, x, result) if is_flushed else result  # a subnormal is its own sine
+        return (
+            select(reinterpret(x, u16) & 0x7F80 == 0, x, result) if is_flushed else result
+        )  # a subnormal is its own sine
     if x.type.bits == 16 and function in half_functions.FUNCTIONS:
         return half_functions.evaluate(function, x)
     if function == "tanh" and (is_fast or (x.type is bf16 and x.lanes > 1)):  # as CUDA's own bf16 `htanh`
         return fast_tanh(x)
     if is_fast and function in APPROXIMATE:
         return _approximate(function, *operands)
-    return 1.0 / x if function == "rcp" else call_library(function, *operands)
+    result = 1.0 / x if function == "rcp" else call_library(function, *operands)
+    if function == "sqrt":
+        kernel.state.setdefault(_ROOTS, {})[result.raw] = x
+    return result
 
 
 def divide(a: Value, b: Value) -> Value:
@@ -46,8 +53,11 @@ def divide(a: Value, b: Value) -> Value:
     if kind not in (f32, f64):
         return kind(divide(f32(a), f32(b)))
     is_fast = kind is f32 and kernel.target.fast_math and not kernel.target.precise_division
-    # NVVM turns a plain 1 / x into a reciprocal, and 1 / sqrt(x) into one instruction.
-    return fast_divide(a, b) if is_fast and a.raw is not constant(1.0, f32, a.lanes).raw else div(a, b)
+    if not is_fast or a.raw is not constant(1.0, f32, a.lanes).raw:
+        return fast_divide(a, b) if is_fast else div(a, b)
+    # NVVM turns 1 / x into a reciprocal. It also fuses 1 / sqrt(x), but not if an earlier block has that root too.
+    square = None if kernel.target.precise_sqrt else kernel.state.get(_ROOTS, {}).get(b.raw)
+    return div(a, b) if square is None else rsqrt(square)
 
 
 def _approximate(function: str, *operands: Value) -> Value:

@@ -21,6 +21,7 @@ from tilelang_cutedsl.passes.pointer_values import lower_pointer_values
 from tilelang_cutedsl.passes.predication import predicate_short_branches
 from tilelang_cutedsl.passes.random_states import bind_random_states
 from tilelang_cutedsl.passes.register_arrays import keep_arrays_in_registers
+from tilelang_cutedsl.passes.stage_release import fence_stage_releases
 from tilelang_cutedsl.passes.uniform_descriptors import make_descriptors_uniform
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
@@ -31,6 +32,7 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     mark_imported_calls,
     reread_moving_bounds,
     swizzle_blocks,
+    fence_stage_releases,
     count_stages,
     make_descriptors_uniform,
     bind_random_states,

@@ -6,6 +6,7 @@ Each such instruction fills half of 32 sectors, and L2 takes as long over half a
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,6 +14,8 @@ from dataclasses import replace
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import VOID
 
+FEWEST_ELEMENTS = 1 << 16
+"""A smaller tensor is written sooner than the extra instructions are fetched."""
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -25,7 +28,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
     read = {node.buffer for node in ir.walk(kernel) if isinstance(node, ir.Load)}
     # A thread could miss its own store, now that another one makes it.
-    outputs = {param.var for param in kernel.params if param.var.scope == "global" and param.var not in read}
+    outputs = {param.var for param in kernel.params if param.var not in read and _may_be_large(param)}
 
     def pair(loop: ir.Node) -> ir.Node:
         match loop:
@@ -43,6 +46,11 @@ def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
         return loop
 
     return ir.rewrite(kernel, pair) if outputs else kernel
+
+
+def _may_be_large(param: ir.Param) -> bool:
+    is_small = bool(param.shape) and math.prod(extent or math.inf for extent in param.shape) < FEWEST_ELEMENTS
+    return param.var.scope == "global" and not is_small
 
 
 def _pairs_up(store: ir.Store, guard: ir.If | None, counter: ir.Var, count: int) -> bool:
