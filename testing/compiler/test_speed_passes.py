@@ -36,10 +36,10 @@ def test_a_dynamic_grid_is_packed_at_launch():
 
 
 def test_adjacent_stores_are_traded_between_lanes():
-    x, y = np.random.default_rng(0).integers(-128, 128, (4139, 16), dtype=np.int8), np.zeros((4139, 16), np.int32)
-    run_on_cpu(shapes.widen(4139), x, y)
+    x, y = np.random.default_rng(0).integers(-128, 128, (16427, 16), dtype=np.int8), np.zeros((16427, 16), np.int32)
+    run_on_cpu(shapes.widen(16427), x, y)
     assert y.tolist() == x.tolist()
-    assert built(shapes.widen(4139)).ptx.count("shfl.sync.bfly") == 2 * 5
+    assert built(shapes.widen(16427)).ptx.count("shfl.sync.bfly") == 2 * 5
 
 
 def test_short_arrays_and_short_branches_need_neither_stack_nor_jumps():

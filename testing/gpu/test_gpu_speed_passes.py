@@ -23,11 +23,11 @@ def test_packed_blocks_on_both_sides_of_the_threshold():
 
 
 def test_traded_stores_in_whole_and_partial_warps():
-    x = torch.randint(-128, 128, (4139, 16), dtype=torch.int8, device="cuda")
-    y = torch.full((4200, 16), 999, dtype=torch.int32, device="cuda")
-    tilelang.compile(shapes.widen(4139))(x, y[:4139])
-    assert torch.equal(y[:4139], x.int())
-    assert (y[4139:] == 999).all()
+    x = torch.randint(-128, 128, (16427, 16), dtype=torch.int8, device="cuda")
+    y = torch.full((16500, 16), 999, dtype=torch.int32, device="cuda")
+    tilelang.compile(shapes.widen(16427))(x, y[:16427])
+    assert torch.equal(y[:16427], x.int())
+    assert (y[16427:] == 999).all()
 
 
 def test_register_arrays_and_predicated_branches():

@@ -147,7 +147,7 @@ def _or(a: Value, b: Value) -> Value:
 def _divide(a: Value, b: Value) -> Value:
     from tilelang_cutedsl.device import wide_division  # it is built on the operators here
 
-    if a.type.is_integer and wide_division.suits(b):
+    if a.type.is_integer and wide_division.suits(a, b):
         return wide_division.quotient(a, b)
     return _binary("llvm.sdiv", "llvm.udiv", "llvm.fdiv", a, b)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from tilelang_cutedsl.device import trace
-from tilelang_cutedsl.device.indices import linear_thread_idx
+from tilelang_cutedsl.device.indices import block_dim, block_idx, linear_thread_idx, thread_idx
 from tilelang_cutedsl.device.ptx import ptx_value
 from tilelang_cutedsl.device.trace import op
 from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, i32, select, u32, u64
@@ -17,6 +17,7 @@ __all__ = [
     "lane_idx",
     "match_all",
     "match_any",
+    "packed_block_idx",
     "shfl",
     "shfl_down",
     "shfl_up",
@@ -75,6 +76,15 @@ def match_all(value: Operand, mask: Operand = FULL_MASK) -> Value:
     key = _match_key(value)
     pair = trace.intrinsic(f"llvm.nvvm.match.all.sync.{key.mlir}p", "!llvm.struct<(i32, i1)>", u32(mask).raw, key.raw)
     return Value(op("llvm.extractvalue", "i32", pair, position="array<i64: 0>"), u32)
+
+
+def packed_block_idx(uniform: bool = False) -> Value:
+    """The kernel's own block index, where several of its blocks lie along y in one CUDA block.
+
+    With `uniform`, a shuffle tells ptxas that a warp's threads agree on it, and so stay together in branches on it.
+    """
+    index = block_idx("x") * block_dim("y") + thread_idx("y")
+    return (shfl(index, 0) if uniform else index) & 0x7FFFFFFF
 
 
 def _size_or(size: Operand, default: int) -> Value:

@@ -9,9 +9,15 @@ _FAST_FLOAT64 = (0, 80, 90, 100)
 """The CPU, and the cards whose float64 runs at half the rate of float32."""
 
 
-def suits(divisor: Value) -> bool:
-    is_constant = getattr(divisor.raw.owner, "name", None) == "llvm.mlir.constant"
-    return divisor.type.bits == 64 and divisor.lanes == 1 and not is_constant and trace.current().sm in _FAST_FLOAT64
+def suits(a: Value, b: Value) -> bool:
+    """LLVM does better with a constant divisor, or with a dividend that was widened from 32 bits."""
+    if b.type.bits != 64 or b.lanes > 1 or trace.current().sm not in _FAST_FLOAT64:
+        return False
+    return _origin(b) != "llvm.mlir.constant" and _origin(a) not in ("llvm.sext", "llvm.zext")
+
+
+def _origin(value: Value) -> str | None:
+    return getattr(value.raw.owner, "name", None)
 
 
 def quotient(a: Value, b: Value) -> Value:

@@ -18,6 +18,8 @@ tirx = tvm.tirx
 PACKED_THREADS = 128
 FEWEST_BLOCKS = 3072
 """From here on, a few blocks more on one SM than on another cost little."""
+_MOST_BYTES_LOADED = 96
+"""By a thread. A block with more to do is bound by memory, and gains nothing."""
 _MOST_SHARED_BYTES = 48 << 10
 _SHARED_ALIGNMENT = 128
 _PURE = 1  # TVM's CallEffectKind
@@ -40,9 +42,32 @@ def pack_small_blocks(func: Any) -> Any:
     most = PACKED_THREADS // threads
     if isinstance(blocks, tirx.IntImm) and blocks.value < FEWEST_BLOCKS:
         return func
-    if not _can_share_a_block(func, threads, _MOST_SHARED_BYTES // most):
+    if _bytes_loaded(func.body) > _MOST_BYTES_LOADED or not _can_share_a_block(
+        func, threads, _MOST_SHARED_BYTES // most
+    ):
         return func
     return func.with_body(_packed(func.body, most), func.span)
+
+
+def _bytes_loaded(body: Any) -> int:
+    """An estimate, in which every branch is taken and a loop of unknown length runs once."""
+    turns, total = [1], 0
+
+    def enter(node: Any) -> None:
+        nonlocal total
+        if isinstance(node, tirx.For):
+            turns.append(turns[-1] * (node.extent.value if isinstance(node.extent, tirx.IntImm) else 1))
+        elif (isinstance(node, tirx.Call) and getattr(node.op, "name", "").startswith("tl.ldg")) or (
+            isinstance(node, tirx.BufferLoad) and node.buffer.scope() == "global"
+        ):
+            total += turns[-1] * node.dtype.bits * node.dtype.lanes // 8
+
+    def leave(node: Any) -> None:
+        if isinstance(node, tirx.For):
+            turns.pop()
+
+    tirx.stmt_functor.ir_transform(body, enter, leave, ["tirx.For", "tirx.Call", "tirx.BufferLoad"])
+    return total
 
 
 def _can_share_a_block(func: Any, threads: int, shared_bytes: int) -> bool:
@@ -89,7 +114,7 @@ def _bytes(buffer: Any) -> int | None:
 
 
 def _packed(body: Any, most: int) -> Any:
-    member = tirx.Var("packed_block", "int32")
+    member = tirx.Var("member", "int32")
     counts = []
 
     def note_count(attr: Any) -> None:
@@ -120,18 +145,16 @@ def _own_part(buffer: Any, member: Any, count: Any) -> Any:
 
 def _regrouped(launch: Any, member: Any, count: Any, most: int) -> Any:
     block, blocks = launch.node.var, launch.value
-    group, row = tirx.Var("group", block.dtype), tirx.Var("row", "int32")
-    # The shuffle changes nothing, but tells ptxas that a warp's threads agree, so that it can use uniform registers.
-    agreed = tirx.call_intrin("int32", tvm.ir.Op.get("tl.shfl_sync"), tirx.const(0xFFFFFFFF, "uint32"), row, 0, 32)
     body = tirx.stmt_seq(
-        tirx.Bind(member, agreed & most - 1),
-        tirx.Bind(block, (group * count + member).astype(block.dtype)),
+        tirx.Bind(block, tirx.call_extern("int32", "packed block").astype(block.dtype)),
         tirx.IfThenElse(block >= blocks, tirx.Evaluate(tirx.call_intrin("void", "tirx.thread_return")), None),
         launch.body,
     )
     packed = tirx.ceildiv(blocks, most)
     groups = packed if isinstance(count, tirx.IntImm) else tirx.Select(count.condition, blocks, packed)
-    return _launching(group, "blockIdx.x", groups, _launching(row, "threadIdx.y", count, body))
+    return _launching(
+        tirx.Var("group", block.dtype), "blockIdx.x", groups, _launching(member, "threadIdx.y", count, body)
+    )
 
 
 def _launching(var: Any, tag: str, extent: Any, body: Any) -> Any:

@@ -14,7 +14,8 @@ from dataclasses import replace
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import VOID
 
-FEWEST_ELEMENTS = 1 << 16
+_USUAL_ROWS = 4096
+FEWEST_ELEMENTS = 1 << 18
 """A smaller tensor is written sooner than the extra instructions are fetched."""
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -49,7 +50,8 @@ def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
 
 
 def _may_be_large(param: ir.Param) -> bool:
-    is_small = bool(param.shape) and math.prod(extent or math.inf for extent in param.shape) < FEWEST_ELEMENTS
+    elements = math.prod(extent or _USUAL_ROWS for extent in param.shape) if len(param.shape) > 1 else math.inf
+    is_small = elements < FEWEST_ELEMENTS
     return param.var.scope == "global" and not is_small
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tilelang_cutedsl import ir
@@ -9,6 +10,8 @@ from tilelang_cutedsl.dtypes import BOOL, I32, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
+
+_COLLECTIVE = re.compile("sync|reduce", re.IGNORECASE)
 
 
 def mask_keyword(mask: ir.Expr) -> dict[str, Any]:
@@ -53,6 +56,13 @@ for _name, _function, _result in (
     ("match_any", "match_any", U32),
 ):
     extern(f"__{_name}_sync")(rule(f"tl.{_name}_sync")(_masked(_function, _result)))
+
+
+@extern("packed block")
+def _packed_block(emit: Expressions, call: ir.Call) -> Code:
+    ops = (node.op for node in ir.walk(emit.kernel) if isinstance(node, ir.Call))
+    return emit.call("packed_block_idx", **({"uniform": True} if any(map(_COLLECTIVE.search, ops)) else {}))
+
 
 rule("tl.match_all_sync")(_masked("match_all", U32))
 rule("tl.ballot")(returning("ballot", U32))
