@@ -96,12 +96,14 @@ def compile_times(count: int) -> Figures:
 
 
 def throughput(count: int) -> Figures:
-    """Kernels per second through `par_compile`: a first batch, during which the workers load, then a second."""
+    """GEMMs per second through `par_compile`: a first batch, during which the workers load, then a second."""
     import tilelang
+
+    from benchmarks import kernels
 
     figures = {}
     for batch, name in enumerate(("first_batch", "second_batch")):
-        programs = [variant(batch * count + number) for number in range(count)]
+        programs = [kernels.linear(1024, 1024, 64 * (batch * count + number + 4)) for number in range(count)]
         start = time.perf_counter()
         tilelang.par_compile(programs)
         figures[name] = round(count / (time.perf_counter() - start), 2)
@@ -141,7 +143,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="default: all")
     parser.add_argument("--compiles", type=int, default=1000, help="for `memory`")
-    parser.add_argument("--batch-per-core", type=int, default=24, help="for `scaling`")
+    parser.add_argument("--batch-per-core", type=int, default=12, help="for `scaling`")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"unknown measures {sorted(unknown)}; choose from {', '.join(MEASURES)}")

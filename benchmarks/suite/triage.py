@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-_SOURCE_TEXT = re.compile(r"__global__|cute\.(kernel|jit)|import cutlass|TVMFFIAny")
+_SOURCE_TEXT = re.compile(r"__global__|cute\.(kernel|jit)|import cutlass|TVMFFIAny|param_sizes")
 _SOURCE_ACCESS = re.compile(r"(get_)?(kernel|host|device_kernel)_source|inspect_source")
 _ADAPTER_ACCESS = re.compile(r"adapter|artifact|rt_mod|execution_backend|libpath|lib_generator")
 _ERRORS_OF_SEARCHING = (AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
@@ -20,8 +20,10 @@ def subject(error: BaseException, root: Path) -> str | None:
     """ "cuda-source" or "adapter" if the statement that failed, in the suite under `root`, examines just that."""
     frames = list(traceback.walk_tb(error.__traceback__))
     frame, line = frames[-1]
+    if isinstance(error, KeyError):  # TVM's containers raise it from their own frames
+        frame, line = next((each for each in frames[::-1] if _is_under(each[0], root)), frames[-1])
     # An error raised inside the backend is a real failure, even on a line that asks for the source.
-    if not isinstance(error, _ERRORS_OF_SEARCHING) or not Path(frame.f_code.co_filename).is_relative_to(root):
+    if not isinstance(error, _ERRORS_OF_SEARCHING) or not _is_under(frame, root):
         return None
     scope, statement = _locate(frame, line)
     examined = statement.test if isinstance(statement, ast.Assert) else statement
@@ -30,6 +32,10 @@ def subject(error: BaseException, root: Path) -> str | None:
     if _derives_from(examined, scope, _SOURCE_ACCESS, _source_variables(frame, [outer for outer, _ in frames])):
         return "cuda-source"
     return "adapter" if _derives_from(examined, scope, _ADAPTER_ACCESS, set()) else None
+
+
+def _is_under(frame: FrameType, root: Path) -> bool:
+    return Path(frame.f_code.co_filename).is_relative_to(root)
 
 
 def _locate(frame: FrameType, line: int) -> tuple[ast.AST, ast.AST | None]:

@@ -321,3 +321,9 @@ def test_a_stage_that_was_copied_to_registers_is_fenced_before_its_release():
 
     assert consumer_steps("registers")[:3] == ["a_tile.load", "fence_proxy_async", "mbarrier_arrive("]
     assert consumer_steps("shared")[:2] == ["wgmma_wait", "mbarrier_arrive("]
+
+
+def test_barriers_that_publish_stores_to_another_block_have_the_clusters_scope():
+    by_words, in_bulk = (built(kernels.send_to_neighbour(length)).ptx for length in (125, 128))
+    assert "mbarrier.arrive.release.cluster" in by_words and "parity.acquire.cluster" in by_words
+    assert "parity.acquire.cluster" not in in_bulk

@@ -27,8 +27,8 @@ SWEEPS = [
 ONLY_SCALAR = ("tan", "sinh", "cosh", "pow")
 # CUDA 13.0 and CuTeDSL's newer libdevice have other polynomials for these. Each is within 2 ulp of the exact value.
 REWRITTEN = ("erf", "expm1f")
-# Under fast maths the CUDA backend disagrees with itself: at one width, these do not flush what they compare.
-FLUSHED_ONLY_AS_SCALARS = ("select", "if_then_else")
+# Under fast maths the CUDA backend's result for these depends on the width; ours is always its scalar one.
+DEPEND_ON_WIDTH = ("select", "if_then_else", "1 / sqrt(a)")
 # With a NaN, the CUDA backend's 16-bit `!=` is false.
 WITH_NANS = {"ne": lambda a, b: a != b, "isfinite": lambda a, _: np.isfinite(a)}
 
@@ -80,8 +80,8 @@ def test_operations(dtypes, group, is_fast):
             with np.errstate(all="ignore"):
                 wrong = disagreement(operation.name, rows, ours[case], cuda[case])
             scalars = cuda[pairs.index((operation, 1))]
-            if is_fast and operation.name in FLUSHED_ONLY_AS_SCALARS:
-                wrong &= differing(ours[case], scalars)
+            if is_fast and operation.name in DEPEND_ON_WIDTH:
+                wrong = differing(ours[case], scalars)
             if wrong.any():
                 values = {"ours": ours[case], "cuda": cuda[case], "cuda as scalars": scalars}
                 label = f"{operation.name}, {dtype} x{width}"

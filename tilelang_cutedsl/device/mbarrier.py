@@ -29,9 +29,11 @@ def mbarrier_init(barrier: Pointer, arrivals: Operand) -> None:
     ptx("mbarrier.init.shared::cta.b64 [$0], $1;", shared_address(barrier), u32(arrivals))
 
 
-def mbarrier_arrive(barrier: Pointer, block: Operand | None = None, predicate: Operand = True) -> None:
-    """With `block`, arrive at that block's copy of the barrier."""
-    _arrive("", barrier, block, predicate)
+def mbarrier_arrive(
+    barrier: Pointer, block: Operand | None = None, predicate: Operand = True, cluster_scope: bool = False
+) -> None:
+    """With `block`, arrive at that block's copy of the barrier. `cluster_scope` publishes stores to other blocks."""
+    _arrive(".release.cluster" * cluster_scope, barrier, block, predicate)
 
 
 def mbarrier_arrive_expect_tx(
@@ -59,19 +61,22 @@ def mbarrier_arrive_after_cp_async(barrier: Pointer, counted: bool = False) -> N
     ptx(f"cp.async.mbarrier.arrive{'.noinc' * counted}.shared::cta.b64 [$0];", shared_address(barrier))
 
 
-def _probe() -> str:
+def _probe(cluster_scope: bool = False) -> str:
     """Only sm_90 and later can suspend a thread on a barrier."""
-    return f"mbarrier.{'try_wait' if trace.current().sm >= 90 else 'test_wait'}.parity.shared::cta.b64"
+    form = "try_wait" if trace.current().sm >= 90 else "test_wait"
+    return f"mbarrier.{form}.parity{'.acquire.cluster' * cluster_scope}.shared::cta.b64"
 
 
 def mbarrier_try_wait(barrier: Pointer, parity: Operand) -> Value:
     return ptx_value(f"{_probe()} $0, [$1], $2;", boolean, shared_address(barrier), u32(parity), memory=True)
 
 
-def mbarrier_wait(barrier: Pointer, parity: Operand) -> None:
+def mbarrier_wait(barrier: Pointer, parity: Operand, cluster_scope: bool = False) -> None:
     """The loop is inside the PTX, so that LLVM sees straight-line code around it."""
     limit = f", {_SUSPEND_NANOSECONDS}" if trace.current().sm >= 90 else ""
-    code = f"{{ .reg .pred done; again: {_probe()} done, [$0], $1{limit}; @done bra over; bra again; over: }}"
+    code = (
+        f"{{ .reg .pred done; again: {_probe(cluster_scope)} done, [$0], $1{limit}; @done bra over; bra again; over: }}"
+    )
     ptx(code, shared_address(barrier), u32(parity))
 
 

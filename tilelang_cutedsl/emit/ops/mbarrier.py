@@ -8,7 +8,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import BOOL
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.hardware import arguments, place, require_sm
+from tilelang_cutedsl.emit.hardware import arguments, chosen, place, require_sm
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 
 
@@ -18,9 +18,18 @@ def _on_barrier(function: str, sm: int, fewest: int, most: int | None = None, **
     def emit_call(emit: Expressions, call: ir.Call) -> Code:
         barrier, *rest = arguments(emit, call, fewest, most)
         require_sm(emit, 90 if len(call.args) > fewest else sm)
-        return emit.call(function, place(emit, barrier), *rest, **keywords)
+        is_wide = function in ("mbarrier_arrive", "mbarrier_wait") and _stores_to_other_blocks(emit)
+        return emit.call(function, place(emit, barrier), *rest, **keywords, **chosen(cluster_scope=is_wide))
 
     return emit_call
+
+
+def _stores_to_other_blocks(emit: Expressions) -> bool:
+    """A barrier orders only its own block's plain stores unless asked for more, which is slower."""
+    if _stores_to_other_blocks not in emit.state:
+        calls = (node for node in ir.walk(emit.kernel) if isinstance(node, ir.Call))
+        emit.state[_stores_to_other_blocks] = any(call.op == "tl.ptx_cluster_store" for call in calls)
+    return bool(emit.state[_stores_to_other_blocks])
 
 
 def _fence(function: str) -> Rule:
