@@ -81,7 +81,7 @@ HOPPER = {
     ),
     "multicast": (kernels.multicast, None, [r"multicast::cluster", r"barrier\.cluster\.wait"]),
     "bulk to a block": (lambda: kernels.send_to_neighbour(128), None, [r"bulk\.shared::cluster\.shared::cta"]),
-    "words to a block": (lambda: kernels.send_to_neighbour(127), None, [r"mapa\.u64", r"arrive\.shared::cluster"]),
+    "words to a block": (lambda: kernels.send_to_neighbour(127), None, [r"mapa\.u64", r"arrive\.\S+shared::cluster"]),
 }
 
 

@@ -40,13 +40,20 @@ def pack_small_blocks(func: Any) -> Any:
     if blocks is None or threads not in (32, 64) or not is_flat or "cluster_dims" in func.attrs:
         return func
     most = PACKED_THREADS // threads
-    if isinstance(blocks, tirx.IntImm) and blocks.value < FEWEST_BLOCKS:
+    if _reads_memory(blocks) or (isinstance(blocks, tirx.IntImm) and blocks.value < FEWEST_BLOCKS):
         return func
     if _bytes_loaded(func.body) > _MOST_BYTES_LOADED or not _can_share_a_block(
         func, threads, _MOST_SHARED_BYTES // most
     ):
         return func
     return func.with_body(_packed(func.body, most), func.span)
+
+
+def _reads_memory(extent: Any) -> bool:
+    """The kernel computes its grid's extent again, and cannot read the host's variables."""
+    loads: list[Any] = []
+    tirx.stmt_functor.ir_transform(tirx.Evaluate(extent), loads.append, None, ["tirx.BufferLoad"])
+    return bool(loads)
 
 
 def _bytes_loaded(body: Any) -> int:

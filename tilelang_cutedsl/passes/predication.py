@@ -5,6 +5,7 @@ Running both sides and selecting costs less than a warp that diverges, and LLVM 
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
@@ -49,8 +50,10 @@ class _Costs:
             match node:
                 case ir.Alloc(var=ir.Var(scope="local" | "local.var"), size=int(size)):
                     self._sizes[node.var] = size
-                case ir.For(start=ir.Const(value=0), stop=ir.Const(value=stop)) if stop > 0:
-                    self._largest[node.var] = int(stop) - 1
+                case ir.For(start=ir.Const(value=0), stop=ir.Const(value=stop)):
+                    self._largest[node.var] = max(int(stop) - 1, self._largest.get(node.var, 0))
+                case ir.For():
+                    self._largest[node.var] = sys.maxsize
 
     def of_sides(self, branch: ir.If) -> int:
         total = 0

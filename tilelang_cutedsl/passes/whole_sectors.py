@@ -27,26 +27,31 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 
 def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
-    read = {node.buffer for node in ir.walk(kernel) if isinstance(node, ir.Load)}
+    read = _read(kernel)
     # A thread could miss its own store, now that another one makes it.
     outputs = {param.var for param in kernel.params if param.var not in read and _may_be_large(param)}
+
+    overlapping = {param.var for param in kernel.params if not param.noalias}
 
     def pair(loop: ir.Node) -> ir.Node:
         match loop:
             case ir.For(start=ir.Const(value=0), stop=ir.Const(value=count), step=ir.Const(value=1), body=(only,)):
                 guard = only if isinstance(only, ir.If) and len(only.then) == 1 and not only.otherwise else None
                 store = guard.then[0] if guard else only
-                if (
-                    isinstance(store, ir.Store)
-                    and store.buffer in outputs
-                    and _pairs_up(store, guard, loop.var, int(count))
-                ):
+                if not isinstance(store, ir.Store) or store.buffer not in outputs:
+                    return loop
+                # The second vector is computed before the first is stored, so it must not be read from there.
+                if overlapping.isdisjoint(_read(only)) and _pairs_up(store, guard, loop.var, int(count)):
                     call = _store_pair(store, loop.var)
                     body = replace(guard, then=(call,)) if guard else call
                     return replace(loop, step=ir.Const(loop.var.dtype, 2), body=(body,))
         return loop
 
     return ir.rewrite(kernel, pair) if outputs else kernel
+
+
+def _read(root: ir.Node) -> set[ir.Var]:
+    return {node.buffer for node in ir.walk(root) if isinstance(node, ir.Load)}
 
 
 def _may_be_large(param: ir.Param) -> bool:
