@@ -143,7 +143,7 @@ class Server:
             second = self._plugin.run(case, timing)
         if second["outcome"] in ("passed", "skipped"):
             return {**first, "about": "cuda-source", "otherwise": second["outcome"]}
-        return second
+        return second if "about" in first else first
 
     def warm_up(self, timing: str) -> None:
         """Create the CUDA context and start the profiler, which takes seconds that workers can spend side by side."""
