@@ -28,10 +28,13 @@ _log = logging.getLogger("tilelang.cutedsl")
 def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
     """The CuTeDSL module for a lowered program's kernels."""
     folders = includes.search_path(options)
+
+    def emit_module() -> str:
+        kernels = ir.read_module(lowered.device, lowered.func, folders)
+        return emit.emit_module(passes.legalize(kernels, options), options)
+
     try:
-        return ir.with_deep_stack(
-            lambda: emit.emit_module(passes.legalize(ir.read_module(lowered.device, lowered.func, folders)), options)
-        )
+        return ir.with_deep_stack(emit_module)
     except emit.UnsupportedCall as error:
         # Lowering keeps the lines of most statements, but the program as written has them all.
         raise UnsupportedError(error.message, ir.find_call(lowered.func, error.op) or error.location) from None

@@ -14,6 +14,8 @@ from typing import Any
 from tilelang_cutedsl.errors import SetupError
 
 ARCH_WITHOUT_GPU = "sm_90a"
+OPTIMISATIONS = ("block-packing", "store-pairing", "predication")
+"""They are right for every kernel, but do not make every kernel faster."""
 _LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
 
 
@@ -42,11 +44,25 @@ class CompileOptions:
         """90 for sm_90a."""
         return int(re.sub(r"\D", "", self.arch))
 
+    def allows(self, optimisation: str) -> bool:
+        """Whether one of OPTIMISATIONS is on."""
+        return flag_without(optimisation) not in " ".join(self.compile_flags).split()
+
+    @property
+    def nvcc_flags(self) -> list[str]:
+        """`compile_flags` without those that only this backend knows."""
+        own = rf"(?<!\S)({'|'.join(map(flag_without, OPTIMISATIONS))})(?!\S)"
+        return [rest for flag in self.compile_flags if (rest := re.sub(own, "", flag).strip())]
+
     @property
     def line_info(self) -> bool:
         """Whether the result may carry the user's file names and lines. The cache key covers them only then."""
         words = {word for flag in self.compile_flags for word in re.findall(r"\w[\w-]*", flag)}
         return bool(dict(self.pass_configs).get("tl.emit_line_directives") or words & _LINE_INFO_FLAGS)
+
+
+def flag_without(optimisation: str) -> str:
+    return f"--cutedsl-no-{optimisation}"
 
 
 def _flags(flags: Iterable[str] | str | None) -> tuple[str, ...]:

@@ -199,7 +199,7 @@ def test_the_knobs_reach_ptxas():
     program = make_program(hungry, "sm_90a", -1, None, None)
     default = compiler.obtain(program)
     axes = knobs.space_for(program, default).axes
-    for name in axes:
+    for name in ("register_usage_level", "load_cache", "min_blocks_per_sm"):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             built = compiler.obtain(knobs.applied(program, autotune.Config({name: axes[name][-1]})))

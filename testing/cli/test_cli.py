@@ -3,9 +3,12 @@ import sys
 
 import pytest
 from integration.plugin_support import HOOK_FOLDER, ROOT, made_up_artifact
+from support.tuned_shapes import reverse_rows
 
-from tilelang_cutedsl import SetupError, bundle, cache, versions
+from tilelang_cutedsl import SetupError, bundle, cache, lowering, versions
 from tilelang_cutedsl.cli import doctor, main
+from tilelang_cutedsl.integration.reference import build_with_cuda
+from tilelang_cutedsl.options import CompileOptions
 
 SCRIPT = """\
 import sys
@@ -73,6 +76,14 @@ def test_inspect_saves_every_stage_even_if_the_script_then_fails(tmp_path, capsy
         assert (stack, local, shared) == (0, 0, 0)
         assert 4 <= registers <= 32
         assert 5 <= instructions <= 40
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_cuda_backend_gets_none_of_our_rewrites_or_flags():
+    options = CompileOptions.create("sm_90a", None, ["-DA=1 --cutedsl-no-predication"])
+    source, cubin = build_with_cuda(lowering.lower(reverse_rows(), options), options)
+    assert "__launch_bounds__(32," in source
+    assert cubin.startswith(b"\x7fELF")
 
 
 def test_cache_info_prune_and_clear(tmp_path, monkeypatch, capsys):

@@ -14,11 +14,9 @@ from support.compiling import built, emitted, run_on_cpu
 from support.conversions import Conversion, Table
 from support.narrow_floats import CODE_BITS, NARROW, NUMPY_TYPES, assert_same, exact, hard_inputs
 
-from tilelang_cutedsl import passes
 from tilelang_cutedsl.device import minifloat
 from tilelang_cutedsl.device.values import TYPES, constant
 from tilelang_cutedsl.errors import UnsupportedError
-from tilelang_cutedsl.passes.whole_sectors import store_whole_sectors
 from tilelang_cutedsl.toolchain.sass import disassemble
 
 
@@ -167,9 +165,8 @@ def opcodes(cubin):
     ],
     ids=["quantise FP4", "dequantise FP4", "rescale FP8", "FP4 in pairs", "int4 in pairs", "UE8M0"],
 )
-def test_instructions_for_32_elements(func, most, monkeypatch):
-    monkeypatch.setattr(passes, "PIPELINE", [each for each in passes.PIPELINE if each is not store_whole_sectors])
-    counts = opcodes(built(func()).cubin)
+def test_instructions_for_32_elements(func, most):
+    counts = opcodes(built(func(), compile_flags=["--cutedsl-no-store-pairing"]).cubin)
     assert counts["STG"] and not counts["STL"]
     assert counts.total() <= most, counts
 

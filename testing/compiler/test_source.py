@@ -91,7 +91,8 @@ def long_sum(terms):
     loads = (ir.Load(dtypes.I32, x, ir.Const(dtypes.I32, term % 64)) for term in range(terms))
     total = functools.reduce(lambda a, b: ir.Binary(dtypes.I32, "+", a, b), loads)
     kernel = ir.Kernel("total", (ir.Param(x), ir.Param(y)), (ir.Store(y, ir.Const(dtypes.I32, 0), total),), (1, 1, 1))
-    return ir.with_deep_stack(lambda: emit.emit_module(passes.legalize([kernel]), CompileOptions("sm_90a")))
+    options = CompileOptions("sm_90a")
+    return ir.with_deep_stack(lambda: emit.emit_module(passes.legalize([kernel], options), options))
 
 
 def test_an_expression_of_ten_thousand_terms():

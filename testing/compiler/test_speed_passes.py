@@ -8,6 +8,8 @@ from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
 import tilelang_cutedsl
+from tilelang_cutedsl.autotune import knobs
+from tilelang_cutedsl.toolchain.sass import disassemble
 
 
 def launch_of(func):
@@ -57,3 +59,20 @@ def test_wide_divisions_are_exact_and_inline():
     assert " // B[" in emitted(shapes.divide)
     assert not re.search(r"\b(div|rem)\.[su]64", built(shapes.divide).ptx)
     assert "div.s64" in built(shapes.divide, "sm_89").ptx
+
+
+@pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")
+@pytest.mark.parametrize(
+    ("knob", "func"),
+    [
+        ("block_packing", shapes.reverse_rows),
+        ("store_pairing", lambda: shapes.widen(16427)),
+        ("predication", lambda: shapes.histogram_and_runner_up),
+        ("load_cache", shapes.reverse_rows),
+    ],
+)
+def test_each_knob_is_offered_where_it_changes_the_code(knob, func):
+    default = tilelang_cutedsl.compile(func(), arch="sm_90a")
+    (flag,) = knobs.KNOBS[knob](None, default.artifact)
+    changed = tilelang_cutedsl.compile(func(), arch="sm_90a", compile_flags=[flag])
+    assert disassemble(changed.cubin).partition(".text")[2] != disassemble(default.cubin).partition(".text")[2]

@@ -7,9 +7,11 @@ bits, or be safe for some arguments only: the winner serves every later call.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune import limits
 from tilelang_cutedsl.autotune.space import Config, SearchSpace
@@ -28,7 +30,7 @@ def _register_usage_level(program: Program, artifact: Artifact) -> Sequence[str]
 
 def _min_blocks_per_sm(program: Program, artifact: Artifact) -> Sequence[str]:
     """Limit the registers so that more blocks are resident."""
-    threads = max(limits.block_sizes(artifact), default=0)
+    threads = _most_threads(artifact)
     registers = max(kernel.registers for kernel in artifact.binary.kernels)
     if _is_register_count_fixed(program, artifact) or not threads or registers <= _FEWEST_REGISTERS:
         return ()
@@ -38,9 +40,29 @@ def _min_blocks_per_sm(program: Program, artifact: Artifact) -> Sequence[str]:
     return [f"-Xptxas=--minnctapersm={n},--override-directive-values" for n in sorted(counts) if n > resident]
 
 
+def _most_threads(artifact: Artifact) -> int:
+    """The largest block that ptxas plans for. A launch may choose a smaller one."""
+    bounds = re.findall(r"\.(?:req|max)ntid\s+(\d+(?:,\s*\d+)*)", artifact.binary.ptx)
+    return max((math.prod(map(int, bound.split(","))) for bound in bounds), default=0)
+
+
+def _load_cache(program: Program, artifact: Artifact) -> Sequence[str]:
+    """Data that is read once can be the first to leave the caches."""
+    return ["-Xptxas=--def-load-cache=cs"] if "ld.global.nc" in artifact.binary.ptx else ()
+
+
+def _without(optimisation: str, trace: str) -> Callable[[Program, Artifact], Sequence[str]]:
+    """`trace` is in the source of a kernel that the optimisation changed."""
+    return lambda program, artifact: [options.flag_without(optimisation)] if trace in artifact.source else ()
+
+
 KNOBS: dict[str, Callable[[Program, Artifact], Sequence[str]]] = {
     "register_usage_level": _register_usage_level,
     "min_blocks_per_sm": _min_blocks_per_sm,
+    "load_cache": _load_cache,
+    "block_packing": _without("block-packing", "tl.packed_block_idx("),
+    "store_pairing": _without("store-pairing", "tl.store_pair("),
+    "predication": _without("predication", "tl.predicated("),
 }
 
 

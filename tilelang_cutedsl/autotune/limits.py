@@ -39,10 +39,6 @@ def excess(artifact: Artifact, device: Device) -> str | None:
     return None
 
 
-def block_sizes(artifact: Artifact) -> list[int]:
-    return [_threads(launch[3]) for launch in _launches(artifact.plan)]
-
-
 def registers_per_block(registers: int, threads: int) -> int:
     return _round_up(registers, _REGISTERS_PER_ALLOCATION) * _round_up(threads, _WARP)
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tilelang_cutedsl import bundle, container, toolchain
 from tilelang_cutedsl.artifact import KernelInfo
@@ -55,18 +56,18 @@ def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) 
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
-    dynamic_shared = {
-        str(func.attrs["global_symbol"]): func.attrs.get("dyn_shared_memory_buf", 0)
-        for func in lowered.device.functions.values()
-    }
 
-    def show(backend: str, cubin: bytes, kernels: Sequence[KernelInfo], sass_file: str) -> None:
+    def show(backend: str, device: Any, cubin: bytes, kernels: Sequence[KernelInfo], sass_file: str) -> None:
+        dynamic_shared = {
+            str(func.attrs["global_symbol"]): func.attrs.get("dyn_shared_memory_buf", 0)
+            for func in device.functions.values()
+        }
         listing = _save_sass(cubin, folder / sass_file)
         for info in kernels:
             print(_row(backend, info, dynamic_shared[info.name], listing))
 
     print(f"\n{item.signature}\n  files in {folder}\n{_HEADING}")
-    show("CuTeDSL", artifact.binary.cubin, artifact.binary.kernels, "kernel.sass")
+    show("CuTeDSL", lowered.device, artifact.binary.cubin, artifact.binary.kernels, "kernel.sass")
     if compare:
         try:
             source, cubin = build_with_cuda(lowered, program.options)
@@ -74,7 +75,8 @@ def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) 
             print(f"  The CUDA backend could not build it: {str(error).strip().splitlines()[:1]}")
             return
         (folder / "cuda.cu").write_text(source, encoding="utf-8")
-        show("CUDA", cubin, [describe_kernel(cubin, k.name, k.name) for k in artifact.binary.kernels], "cuda.sass")
+        kernels = [describe_kernel(cubin, each.name, each.name) for each in artifact.binary.kernels]
+        show("CUDA", lowered.split_device, cubin, kernels, "cuda.sass")
 
 
 def _save_sass(cubin: bytes, path: Path) -> str | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tilelang_cutedsl.errors import BackendWarning
-from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.options import OPTIMISATIONS, CompileOptions, flag_without
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _apply(settings: Settings, name: str, value: str) -> Settings:
         case "D" | "U" | "I":
             value = os.path.abspath(value) if name == "I" else value  # workers have their own directory
             return replace(settings, preprocessor_flags=(*settings.preprocessor_flags, f"-{name}{value}"))
-        case _ if not _HARMLESS.fullmatch(name):
+        case _ if not _HARMLESS.fullmatch(name) and f"--{name}" not in map(flag_without, OPTIMISATIONS):
             _warn_once(f"{name}={value}" if value else name)
     return settings
 

@@ -10,6 +10,7 @@ from typing import Any
 from tilelang import tvm
 from tilelang.backend.module import create_backend_context
 from tilelang.cuda.backend import tilelang_callback_cuda_compile
+from tilelang.engine.lower import device_codegen_without_compile
 
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.lowering import Lowered
@@ -21,9 +22,9 @@ from tilelang_cutedsl.program import Program
 def build_with_cuda(lowered: Lowered, options: CompileOptions) -> tuple[str, bytes]:
     """CUDA C and its cubin. Needs nvcc."""
     context = create_backend_context(targets.cuda_target(options.arch), None, "tvm_ffi")
-    config = {**dict(options.pass_configs), "tl.device_compile_flags": list(options.compile_flags)}
+    config = {**dict(options.pass_configs), "tl.device_compile_flags": options.nvcc_flags}
     with tvm.transform.PassContext(opt_level=3, config=config), context.target:
-        source = str(context.codegen_device(lowered.device, compile_device=False).inspect_source())
+        source = str(device_codegen_without_compile(lowered.split_device, context).inspect_source())
         return source, bytes(tilelang_callback_cuda_compile(source, context.target, config))
 
 
@@ -35,5 +36,5 @@ def kernel_with_cuda(program: Program) -> Callable[..., Any]:
     func = drop_dead_reducers(program.func)
     for name in ("tilelang_out_idx", "tilelang_callee_allocated_outputs"):
         func = func.without_attr(name)
-    configs, flags = dict(program.options.pass_configs), list(program.options.compile_flags) or None
+    configs, flags = dict(program.options.pass_configs), program.options.nvcc_flags or None
     return cache.cached(func, None, backend_context=context, verbose=verbose, pass_configs=configs, compile_flags=flags)

@@ -30,7 +30,7 @@ class Lowered:
     """IRModule: the launches, in a function that still has the program's parameters and buffers."""
     device: Any
     """IRModule: one function per kernel, ready for our passes."""
-    split_device: Any = None
+    split_device: Any
     """The kernels as TileLang's passes left them, which is the form that `tilelang.lower` returns."""
 
 
@@ -43,7 +43,8 @@ def lower(func: Any, options: CompileOptions) -> Lowered:
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
         entry = str(func.attrs["global_symbol"])
         _, plain_device = _split(mod, entry)
-        host, device = _split(_for_each_kernel(pack_small_blocks, mod), entry)
+        packed = _for_each_kernel(pack_small_blocks, mod) if options.allows("block-packing") else mod
+        host, device = _split(packed, entry)
         device = _prepare_device_codegen_mod(_for_each_kernel(keep_floor_divisions, device))
         return Lowered(func, host, device, plain_device)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes.aliasing import infer_aliasing
 from tilelang_cutedsl.passes.block_swizzle import swizzle_blocks
 from tilelang_cutedsl.passes.deep_expressions import split_deep_expressions
@@ -52,12 +53,14 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     predicate_short_branches,
     verify,
 )
+_OPTIONAL: dict[object, str] = {store_whole_sectors: "store-pairing", predicate_short_branches: "predication"}
 
 
-def legalize(kernels: Iterable[ir.Kernel]) -> tuple[ir.Kernel, ...]:
+def legalize(kernels: Iterable[ir.Kernel], options: CompileOptions) -> tuple[ir.Kernel, ...]:
+    pipeline = [rewrite for rewrite in PIPELINE if rewrite not in _OPTIONAL or options.allows(_OPTIONAL[rewrite])]
     legal = []
     for kernel in kernels:
-        for rewrite in PIPELINE:
+        for rewrite in pipeline:
             kernel = rewrite(kernel)
         legal.append(kernel)
     return tuple(legal)
