@@ -62,6 +62,58 @@ def test_lazy_decorator(searches):
         lazy([{"blocks": 1}])(N)
 
 
+@pytest.mark.parametrize("is_tuned_first", [False, True])
+def test_a_value_that_equals_the_default_skips_tuning_for_that_call_alone(is_tuned_first):
+    tuned = lazy(threads(64))
+    for is_tuned in (is_tuned_first, not is_tuned_first):
+        kernel = tuned(N) if is_tuned else tuned(N, threads=128)
+        assert f"[{64 if is_tuned else 128}, 1, 1]" in kernel.prim_func.script()
+
+
+@pytest.mark.filterwarnings("ignore:the recorded winner")
+@pytest.mark.parametrize(
+    "configs",
+    [
+        autotune.SearchSpace(threads(64, 128), lambda args, cfg: len(args["X"]) % cfg.threads == 0),
+        lambda X, Y: {"threads": [count for count in (64, 128) if X.shape[0] % count == 0]},
+    ],
+)
+def test_a_winner_serves_only_the_sizes_of_its_bucket_that_the_space_allows(configs):
+    tuned = tilelang.autotune(configs=configs)(tilelang.jit(accumulate))
+    autotune.configure(buckets={"X": "pow2", "Y": "pow2"})(tuned)
+    for size, best in [(1024, 128), (960, 64), (768, 128)]:
+        x, y = torch.ones(size), torch.ones(size)
+        tuned(x, y)
+        assert y.eq(2).all() and tuned.compile(x, y).config == {"threads": best}
+
+
+def test_a_search_on_no_tokens_does_not_decide_for_its_bucket(searches):
+    tuned = tilelang.autotune(configs=threads(64, 128))(tilelang.jit(accumulate))
+    autotune.configure(buckets={"X": [N], "Y": [N]})(tuned)
+    nothing, x = torch.ones(0), torch.ones(N)
+    tuned(nothing, nothing)
+    assert tuned.compile(x, x).latency == pytest.approx(0.010, rel=0.01) and len(searches) == 2
+    tuned._tuner_cache.clear()
+    assert tuned.compile(nothing, nothing).tuning.path == tuned.compile(x, x).tuning.path
+
+
+def test_a_config_may_set_a_scalar_of_the_launch():
+    def accumulate_on_grid(X, blocks: T.int32, Y, threads=32):
+        X: T.Tensor((N,), "float32")
+        Y: T.Tensor((N,), "float32")
+        with T.Kernel(blocks, threads=threads) as b:
+            Y[b * threads + T.get_thread_binding()] += X[b * threads + T.get_thread_binding()]
+
+    configs = [{"blocks": N // count, "threads": count} for count in (64, 128)]
+    x, y, jit = torch.ones(N), torch.zeros(N), tilelang.jit(accumulate_on_grid)
+    tuned = tilelang.autotune(configs=configs)(jit)
+    tuned(x, Y=y)
+    tuned(x, Y=y)
+    with set_autotune_inputs(x, y):
+        tilelang.autotune(configs=configs)(jit)(x, Y=y)
+    assert autotune.tune(jit, configs, (x, y)).config == configs[1] and y.eq(4).all()
+
+
 def test_eager_decorator_tunes_on_its_own_arguments_and_buckets_them(searches):
     def configs(X, Y):
         assert X[0] == "tensor" and X[2] == X.shape
@@ -91,6 +143,22 @@ def test_inputs_are_declared_supplied_or_asked_for():
         assert tuned().compile().config == {"threads": 128} and y.eq(1).all()
     kernel = tuned(supply_prog=lambda params: supplied.append(params) or [x, y]).compile()
     assert kernel.config == {"threads": 128} and [len(params) for params in supplied] == [2]
+
+
+def test_the_size_that_supply_prog_makes_is_in_the_key():
+    calls, count = [], 0
+
+    def is_cached(size):
+        def supply(_):
+            nonlocal count
+            count += 1
+            calls.append(size)
+            return [torch.ones(size), torch.ones(size)]
+
+        tuned = tilelang.autotune(configs=threads(128), supply_prog=supply)(tilelang.jit(accumulate))
+        return tuned.compile().tuning.cached
+
+    assert [*map(is_cached, (128, N, 128))] == [False, False, True] and calls == [128, N]
 
 
 def test_do_not_specialize_shares_the_config_but_not_the_kernel(searches, monkeypatch):
@@ -126,6 +194,12 @@ def test_pinned_configs_that_do_not_fit_are_dropped_and_then_the_space_is_search
         assert lazy(space)(N).tuning.cached
 
 
+@pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")
+def test_pinned_configs_that_a_budget_leaves_untried_are_not_called_unfit():
+    space = autotune.SearchSpace([], pinned=[{"spare": spare} for spare in range(20)])
+    assert len(tune(space, budget=1e-3).trials) < 20
+
+
 def test_callbacks_are_called_by_position(searches):
     def persistent(grid, threads):
         return increment(grid * threads, threads)
@@ -146,6 +220,15 @@ def test_callbacks_are_called_by_position(searches):
     assert again.cached and again.kernel is result.kernel and again.output.eq(2).all()
     shorter = autotune.tune(persistent, space, lambda h: (x[:512],), **options)
     assert shorter.cached and shorter.output.shape == (512,) and len(searches) == 1
+
+
+def test_a_plain_function_is_built_from_what_it_reads_now():
+    def plain(threads):
+        return increment(threads=threads, bug=bug)
+
+    space = autotune.SearchSpace(threads(128))
+    for bug, added in [("none", 1), ("wrong", 2)]:  # noqa: B007
+        assert autotune.tune(plain, space, (torch.zeros(N),), out_idx=-1).output.eq(added).all()
 
 
 def test_an_eager_kernel_through_tune():

@@ -1,7 +1,9 @@
 """Bad candidates cost only themselves, and the caller's tensors change once."""
 
+import gc
 import os
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -92,6 +94,31 @@ def test_candidates_that_disagree_with_the_majority_cannot_win():
         result = tune(space, torch.randn(N))
     assert result.config == {"threads": 64} and statuses(result) == ["mismatch", "mismatch", "ok", "ok"]
     assert tune(space[:1] + space[2:], skip_check=True).config == {"bug": "wrong"}
+
+
+@pytest.mark.parametrize("ref_prog", [None, lambda x: x + 1])
+def test_candidates_that_skip_elements_lose_to_one_that_writes_them(ref_prog):
+    skipping = [{"bug": "partial"}, {"bug": "partial", "threads": 64}]
+    with pytest.warns(BackendWarning, match="leaves 1 elements unwritten"):
+        result = tune([*skipping, {"threads": 32}], ref_prog=ref_prog)
+    assert result.config == {"threads": 32} and statuses(result) == ["mismatch", "mismatch", "ok"]
+
+
+def test_compare_must_leave_something_to_check():
+    with pytest.raises(ValueError, match="names nothing that `increment_none` returns or writes"):
+        tune(threads(128), compare=["X"])
+
+
+def test_no_tensor_outlives_the_call():
+    space, x = autotune.SearchSpace([{"bug": "unsupported"}, {"bug": "fault"}, *threads(96, 128)]), torch.zeros(N)
+    gc.disable()
+    try:
+        tensors = weakref.ref(x), weakref.ref(tune(space, x).output)
+        del x
+        assert_no_process_is_left()
+        assert [tensor() for tensor in tensors] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_a_tie_goes_to_the_earliest_config():

@@ -1,5 +1,6 @@
 """Spaces, keys, search, racing and comparison, each on its own."""
 
+import argparse
 import enum
 import functools
 import pickle
@@ -9,6 +10,7 @@ import sys
 import textwrap
 import types
 
+import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
@@ -60,6 +62,13 @@ def test_values_come_back_from_a_record_as_they_were():
         assert all(restored[name] is config[name] for name in config) and [*restored] == [*config]
 
 
+def test_an_edited_value_keeps_its_parameters_type():
+    space = SearchSpace({"block": [64, 128], "scale": [1.0], "swizzle": [True, False]})
+    assert str(space.restore({"block": 128.0, "scale": 1, "swizzle": 0})) == "block=128, scale=1.0, swizzle=False"
+    with pytest.raises(ValueError, match="swizzle takes values such as True, not the text 'false'"):
+        space.restore({"swizzle": "false"})
+
+
 def test_arguments_are_normalised():
     def key(value, **buckets):
         return keys.digest(keys.arguments({"x": value}, buckets))
@@ -71,7 +80,8 @@ def test_arguments_are_normalised():
     assert len({key(value) for value in distinct}) == len(distinct)
     assert key(x, x="pow2") == key(x[:5], x="pow2") != key(x[:4], x="pow2")
     assert key(x, x="pow2") not in (key(x.T, x="pow2"), key(x[:, :5], x="pow2"))
-    assert key(9, x=[8, 64]) == key(1000, x=[8, 64]) != key(8, x=[8, 64])
+    assert key(T.Tensor((4,), "float32")) != key(T.Tensor((8,), "float32"))
+    assert key(np.int64(9), x=[8, 64]) == key(1000, x=[8, 64]) != key(8, x=[8, 64])
 
 
 KERNEL = """
@@ -106,6 +116,29 @@ def test_code_counts_with_everything_that_it_reads(tmp_path):
     changes = {"helper": 2, "default": 32, "body": "+ 1", "WIDTH": 16, "captured": 3, "depth": 4}
     assert len({key(), *(key(**{name: value}) for name, value in changes.items())}) == len(changes) + 1
     assert keys.normalize(functools.partial(key, a=1)) != keys.normalize(functools.partial(key, a=2))
+
+
+def test_of_a_runs_settings_only_what_the_code_reads_counts():
+    def key(hidden=1, depth=1, rank=0):
+        args, table = argparse.Namespace(hidden=hidden, rank=rank), {"model": {"depth": depth}, "rank": rank}
+
+        def kernel():
+            return args.hidden * table["model"]["depth"]
+
+        return keys.normalize(kernel)
+
+    assert key() == key(rank=1) and len({key(), key(hidden=2), key(depth=2)}) == 3
+
+
+def test_objects_that_all_refer_to_each_other_have_a_key():
+    def key(last):
+        peers = [type("Peer", (), {})() for _ in range(16)]
+        for peer in peers:
+            peer.others = [*peers]
+        peers[-1].size = last
+        return keys.digest(keys.normalize(peers))
+
+    assert key(1) == key(1) != key(2)
 
 
 def test_keys_do_not_depend_on_the_process():
@@ -192,6 +225,24 @@ def test_differences_are_counted_in_any_dtype(dtype):
     for between in (False, True):
         assert check.difference(few.to(dtype).T, ones.to(dtype).T, Settings(), between) is None
         assert "3 of 200 elements" in check.difference(many.to(dtype).T, ones.to(dtype).T, Settings(), between)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_candidate_that_writes_more_wins_only_if_the_rest_agrees(dtype):
+    def losers(*outputs):
+        agreement, voters = check.Agreement(Settings(), exact=False), {}
+        for index, (value, written) in enumerate(outputs):
+            gates = torch.full((8 * dtype.itemsize,), 255, dtype=torch.uint8).view(dtype)
+            experts = torch.full((8,), -1)
+            gates[:written], experts[:written] = torch.tensor(value).to(dtype), 3
+            results = check.Results({"gates": gates, "experts": experts}, {}, {})
+            voters.setdefault(agreement.place(results, None, may_dissent=True), []).append(index)
+        return sorted(index for group in agreement.verdict(voters)[0] for index in voters[group])
+
+    assert losers((1, 0), (1, 0), (1, 4), (1, 8)) == [0, 1, 2]
+    assert losers((1, 4), (1, 4), (2, 8)) == [2]
+    assert losers((2, 8), (2, 8), (1, 4), (1, 4), (1, 8)) == [0, 1, 2, 3]
+    assert losers((1, 8), (float("nan"), 8), (float("nan"), 8)) == [0]
 
 
 def test_between_candidates_indices_are_exact_and_no_element_may_be_missing():

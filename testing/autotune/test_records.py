@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import signal
 import warnings
+from pathlib import Path
 
 import pytest
+import tilelang.language as T
 import torch
 import torch.distributed as dist
 from autotune.tuning_kernels import N, increment, statuses, threads, tune
@@ -72,6 +74,45 @@ def test_a_record_is_readable_editable_and_clearable(records, measured):
     assert tune(SPACE, ref_prog=lambda x: x + 1, force_retune=True).config == {"threads": 128}
     assert autotune.clear_cache("another") == 0 and autotune.clear_cache(increment) == 1
     assert not list(records.iterdir())
+
+
+def recorded(threads):
+    """The fixture's name is its key, which this function is part of. Neither may change."""
+    assert 1024 % threads == 0, "threads must divide n"
+
+    @T.prim_func
+    def main(X: T.Tensor((N,), "float32"), Y: T.Tensor((N,), "float32")):
+        with T.Kernel(N // threads, threads=threads) as b:
+            Y[b * threads + T.get_thread_binding()] = X[b * threads + T.get_thread_binding()] + 1.0
+
+    return main
+
+
+def test_a_version_1_record_opens(monkeypatch):
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(Path(__file__).with_name("version1")))
+    monkeypatch.setattr(cards, "find", lambda index=None: None)
+    result = autotune.tune(recorded, threads(64, 96, 128), {"X": torch.zeros(N)}, out_idx=-1, launch=False)
+    assert result.cached and result.config == {"threads": 128} and result.latency_ms == pytest.approx(0.010, rel=0.01)
+    assert statuses(result) == ["ok", "rejected", "ok"] and "must divide" in result.trials[-1].reason
+
+
+def test_a_size_that_no_config_suits_leaves_its_buckets_record_alone():
+    path = tune(threads(128), constants={"n": N}, buckets={"n": "pow2", "X": "pow2"}).path
+    before = path.read_bytes()
+    with pytest.warns(BackendWarning, match="Tuning again"), pytest.raises(autotune.TuningError):
+        tune(threads(128), torch.zeros(1000), constants={"n": 1000}, buckets={"n": "pow2", "X": "pow2"})
+    assert path.read_bytes() == before
+
+
+def test_configs_that_look_alike_in_a_record_come_back_as_the_one_that_won():
+    space = [{"threads": 128, "bug": object()}, {"threads": 128, "bug": object()}]
+
+    def kernel(threads, bug):
+        return increment(threads=threads, bug="fault" if bug is space[0]["bug"] else "none")
+
+    for is_cached in (False, True):
+        result = autotune.tune(kernel, space, {"X": torch.zeros(N)}, out_idx=-1, launch=False)
+        assert (result.cached, result.config) == (is_cached, space[1])
 
 
 def test_a_damaged_or_unsuitable_record_is_never_believed():
@@ -175,6 +216,15 @@ def test_ranks_split_the_configs_and_agree(join, measured):
     assert config == other_config and config["threads"] in (64, 256) and cached and other_cached
     assert outcomes == other_outcomes == ["ok", "mismatch", "ok", "rejected", "ok", "ok"]
     assert sorted(first[:3]) == [0, 2, 4] and sorted(second[:2]) == [1, 5] and 2 not in second
+
+
+def test_ranks_that_agreed_on_a_bucket_meet_its_other_sizes_alone(join):
+    def job(rank):
+        options = {"buckets": {"n": "pow2", "X": "pow2"}, "group": join(rank), "group_timeout": 30}
+        sizes = (N, 768) if rank else (N,)
+        return [tune(threads(128), torch.zeros(n), constants={"n": n}, **options).cached for n in sizes]
+
+    assert in_processes(job, 2) == [[False], [False, True]]
 
 
 @pytest.mark.parametrize(

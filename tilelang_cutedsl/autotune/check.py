@@ -6,7 +6,7 @@ import collections
 import statistics
 import time
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -45,21 +45,21 @@ class Reference:
         self._returned: list[Any] = []
         self._copies: list[Any] = []
 
-    def check(self, results: Results, arguments: Arguments) -> bool:
-        """Raises CandidateError for a difference. False if the reference says nothing about these results."""
+    def check(self, results: Results, arguments: Arguments) -> dict[str, Any] | None:
+        """Those that passed within the tolerances, or None if it says nothing. CandidateError is a difference."""
         pairs = self._pair(results, arguments)
         if self._settings.manual_check_prog is not None:
             try:
                 self._settings.manual_check_prog([got for _, got, _ in pairs], [wanted for _, _, wanted in pairs])
             except AssertionError as error:
                 raise CandidateError("mismatch", f"manual_check_prog raised AssertionError: {error}") from None
-            return True
+            return {}
         chosen = self._settings.compare
         pairs = [pair for pair in pairs if pair[2] is not None and (chosen is None or pair[0] in chosen)]
         for name, got, wanted in pairs:
             if found := difference(got, torch.as_tensor(wanted), self._settings, between_candidates=False):
                 raise CandidateError("mismatch", f"{name} differs from ref_prog's: {found}")
-        return bool(pairs)
+        return {name: got for name, got, _ in pairs} or None
 
     def latency_ms(self, arguments: Arguments) -> float:
         self._arguments, self._returned, self._copies = None, [], []
@@ -113,6 +113,10 @@ class _Group:
     """Those of its first member, until room is needed."""
     difference: str | None
     members: int = 1
+    unwritten: int = 0
+    """Float elements."""
+    completes: set[int] = field(default_factory=set)
+    """The groups that differ from this one only in the elements that they leave unwritten."""
 
 
 class Agreement:
@@ -126,7 +130,7 @@ class Agreement:
         """The number of the candidate's group. None if it would be the first to differ, and may not."""
         chosen = self._settings.compare
         named = {name: tensor for name, tensor in results.all().items() if chosen is None or name in chosen}
-        family = family, *((name, tensor.dtype, tensor.shape) for name, tensor in named.items())
+        family = _with_shapes(family, named)
         found = None
         for number, group in enumerate(self._groups):
             if group.family == family and group.results is not None:
@@ -137,24 +141,53 @@ class Agreement:
         if found and not may_dissent:
             return None
         self._make_room()
-        self._groups.append(_Group(family, named, found))
-        return len(self._groups) - 1
+        return self._add(_Group(family, named, found, unwritten=0 if self._exact else _count_unwritten(named)))
+
+    def place_checked(self, named: Mapping[str, Any], family: Hashable) -> int:
+        """For results that the reference passed. Its allowance for mismatches may hide a skipped tile."""
+        family, unwritten = _with_shapes(("checked", family), named), _count_unwritten(named)
+        for number, group in enumerate(self._groups):
+            if (group.family, group.unwritten) == (family, unwritten):
+                return number
+        return self._add(_Group(family, None, None, unwritten=unwritten), is_checked=True)
 
     def verdict(self, voters: Mapping[int, list[int]]) -> tuple[dict[int, str], bool]:
         """From each group's configs: why the losing groups lose, and whether a tie had to be broken.
 
-        The largest group of a family is right. Among equals, and in an exact check, the earliest config's is.
+        The largest group of a family is right, counting the groups that it completes. Among equals, and in an exact
+        check, the earliest config's is.
         """
         families = collections.defaultdict(list)
         for number in voters:
             families[self._groups[number].family].append(number)
+        votes = {n: sum(len(voters.get(each, ())) for each in (n, *self._groups[n].completes)) for n in voters}
         losers, had_tie = {}, False
         for numbers in families.values():
-            best, *others = sorted(numbers, key=lambda n: (0 if self._exact else -len(voters[n]), min(voters[n])))
-            had_tie |= any(len(voters[number]) == len(voters[best]) for number in others)
+            best, *others = sorted(numbers, key=lambda n: (0 if self._exact else -votes[n], min(voters[n])))
+            had_tie |= any(votes[number] == votes[best] for number in others)
             for number in others:
-                losers[number] = f"disagrees with {len(voters[best])} other configs: {self._groups[number].difference}"
+                group, winners = self._groups[number], self._groups[best]
+                losers[number] = (
+                    f"leaves {group.unwritten - winners.unwritten:,} elements unwritten that another config writes"
+                    if number in winners.completes
+                    else f"disagrees with {len(voters[best])} other configs: {group.difference}"
+                )
         return losers, had_tie
+
+    def _add(self, new: _Group, is_checked: bool = False) -> int:
+        self._groups.append(new)
+        added = len(self._groups) - 1
+        for number, old in enumerate(self._groups):
+            if old.family == new.family and old.unwritten != new.unwritten:
+                whole, part = (added, number) if new.unwritten < old.unwritten else (number, added)
+                if is_checked or self._fills_in(self._groups[whole].results, self._groups[part].results):
+                    self._groups[whole].completes.add(part)
+        return added
+
+    def _fills_in(self, whole: Mapping[str, Any] | None, part: Mapping[str, Any] | None) -> bool:
+        if whole is None or part is None:
+            return False
+        return not any(difference(part[name], whole[name], self._settings, True, where_written=True) for name in part)
 
     def _difference(self, named: Mapping[str, Any], others: Mapping[str, Any]) -> str | None:
         for name, tensor in named.items():
@@ -171,7 +204,9 @@ class Agreement:
             min(reversed(kept), key=lambda group: group.members).results = None
 
 
-def difference(got: Any, wanted: Any, settings: Settings, between_candidates: bool) -> str | None:
+def difference(
+    got: Any, wanted: Any, settings: Settings, between_candidates: bool, where_written: bool = False
+) -> str | None:
     """How two tensors differ beyond the tolerances.
 
     Between candidates, integers must be equal to count as a match, and no share of elements may be NaN in one alone:
@@ -184,6 +219,8 @@ def difference(got: Any, wanted: Any, settings: Settings, between_candidates: bo
     wrong = lone_nans = 0
     example = ""
     for one, other in zip(_pieces(got), _pieces(wanted.detach().to(got.device)), strict=True):
+        if where_written:
+            one = torch.where(_is_unwritten(one), _as_integers(other), _as_integers(one)).view(one.dtype)
         one, other = _comparable(one, other)
         differs = ~torch.isclose(one, other, rtol, atol, equal_nan=True) if tolerant else one != other
         if count := int(differs.sum()):
@@ -194,6 +231,21 @@ def difference(got: Any, wanted: Any, settings: Settings, between_candidates: bo
     if not lone_nans and wrong <= int(got.numel() * settings.max_mismatched_ratio):
         return None
     return f"{wrong:,} of {got.numel():,} elements, {example}"
+
+
+def _with_shapes(family: Hashable, named: Mapping[str, Any]) -> Hashable:
+    return family, *((name, tensor.dtype, tensor.shape) for name, tensor in named.items())
+
+
+def _count_unwritten(named: Mapping[str, Any]) -> int:
+    """In any other type, the bits that an output starts with are a value like the rest."""
+    floats = (tensor for tensor in named.values() if tensor.is_floating_point() and not _is_packed(tensor))
+    return sum(int(_is_unwritten(piece).sum()) for tensor in floats for piece in _pieces(tensor))
+
+
+def _is_unwritten(tensor: Any) -> Any:
+    """Outputs start with every bit set, which is not the NaN that arithmetic gives."""
+    return ~_as_integers(tensor) == 0
 
 
 def _is_packed(tensor: Any) -> bool:

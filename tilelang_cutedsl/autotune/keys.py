@@ -6,15 +6,18 @@ cost speed, but cannot run the wrong code.
 
 from __future__ import annotations
 
+import argparse
 import ast
 import bisect
 import contextlib
+import dis
 import enum
 import functools
 import hashlib
 import inspect
 import json
 import math
+import numbers
 import re
 import sys
 import textwrap
@@ -27,7 +30,9 @@ Buckets = Mapping[str | tuple[str, int], Bucket]
 
 _LIBRARIES = frozenset({"cutlass", "numpy", "tilelang", "torch", "tvm", "tvm_ffi", *sys.stdlib_module_names})
 """Their code is known by name. Versions are elsewhere in the key."""
+_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _DEEPEST = 24
+_LONGEST_REPEATED = 1000
 _MISSING = object()
 
 
@@ -43,6 +48,17 @@ def normalize(value: Any) -> Any:
 def code_only(function: Any) -> Any:
     """For callbacks, whose closures hold counters, caches and tensors that say nothing about the problem."""
     return _Normalizer(captures=False).visit(function)
+
+
+def code_and_sizes(function: Any) -> str:
+    """For a callback that makes inputs: with the numbers and tensors that it reads, but not its counters and caches."""
+    sizes = []
+    if isinstance(function, types.FunctionType):
+        counters = {step.argval for step in dis.get_instructions(function) if step.opname == "STORE_DEREF"}
+        captured = dict(_captured(function, _read_code(function.__code__)[1]))
+        read = [*(value for name, value in captured.items() if name not in counters), *(function.__defaults__ or ())]
+        sizes = [value for value in read if _gives_a_size(value)]
+    return digest([code_only(function), normalize(sizes)])
 
 
 def same(value: Any, stored: Any) -> bool:
@@ -79,13 +95,20 @@ def is_tensor(value: Any) -> bool:
 
 def _bucketed(value: Any, rules: Mapping[int, Bucket]) -> Any:
     if not is_tensor(value):
-        return f"up to {bucket_of(value, rules[0])}" if isinstance(value, int) else normalize(value)
+        is_size = isinstance(value, numbers.Integral)
+        return f"up to {bucket_of(int(value), rules[0])}" if is_size else normalize(value)
     shape: list[Any] = list(value.shape)
     for dimension, rule in rules.items():
         shape[dimension] = f"up to {bucket_of(value.shape[dimension], rule)}"
     # Strides follow the sizes, so only their order is left.
     order = sorted(range(value.dim()), key=lambda dimension: -value.stride(dimension))
     return f"{_dtype(value)}[{', '.join(map(str, shape))}] order {order}"
+
+
+def _gives_a_size(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_gives_a_size if isinstance(value, tuple) else is_tensor, value))
+    return isinstance(value, numbers.Integral) or is_tensor(value)
 
 
 def _dtype(tensor: Any) -> str:
@@ -101,6 +124,7 @@ class _Normalizer:
         self._captures = captures
         self._path: list[int] = []
         self._functions: dict[Any, str] = {}
+        self._instances: dict[int, tuple[Any, Any]] = {}
 
     def visit(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, str):
@@ -155,9 +179,19 @@ class _Normalizer:
             return self.visit(value.tolist())
         if kind.__name__ in ("Var", "SizeVar") and _is_library(kind.__module__):
             return f"symbol {value.name}"
-        if not _is_library(kind.__module__) and hasattr(value, "__dict__"):
-            return {kind.__qualname__: self.visit(vars(value)) if self._captures else None}
+        if kind.__name__ == "Buffer" and _is_library(kind.__module__):
+            return f"buffer {value.dtype}{list(value.shape)}"
+        if _has_parts(value) and hasattr(value, "__dict__"):
+            return self._instance(value)
         return re.sub(r"( at)? 0x[0-9a-f]{6,}", "", repr(value))
+
+    def _instance(self, value: Any) -> Any:
+        """Each is walked once: objects that refer to each other have too many paths between them."""
+        if id(value) in self._instances:
+            return self._instances[id(value)][1]
+        parts = {type(value).__qualname__: self.visit(vars(value)) if self._captures else None}
+        self._instances[id(value)] = value, parts if len(json.dumps(parts)) < _LONGEST_REPEATED else digest(parts)
+        return parts
 
     def _function(self, function: types.FunctionType) -> str:
         if _is_library(function.__module__):
@@ -177,21 +211,26 @@ def _captured(function: types.FunctionType, paths: Sequence[tuple[str, ...]]) ->
             cells[name] = cell.cell_contents
     for name, *attributes in paths:
         value = cells.get(name, function.__globals__.get(name, _MISSING))
-        # Of the user's module, class or object, only the part that the code reads.
-        while attributes and _has_parts(value):
-            part = inspect.getattr_static(value, attributes[0], _MISSING)
-            if part is _MISSING or (not isinstance(value, (type, types.ModuleType)) and hasattr(part, "__get__")):
-                break
+        # Only the part that the code reads: a run's settings also hold its rank and its output folder.
+        while attributes and (part := _part(value, attributes[0])) is not _MISSING:
             name, value = f"{name}.{attributes.pop(0)}", part
         if value is not _MISSING:
             yield name, value
+
+
+def _part(value: Any, name: str) -> Any:
+    if name.startswith("["):
+        return value.get(name[1:-1], _MISSING) if isinstance(value, dict) else _MISSING
+    part = inspect.getattr_static(value, name, _MISSING) if _has_parts(value) else _MISSING
+    is_method = not isinstance(value, (type, types.ModuleType)) and hasattr(part, "__get__")
+    return _MISSING if is_method else part
 
 
 def _has_parts(value: Any) -> bool:
     if isinstance(value, types.ModuleType):
         return not _is_library(value.__name__)
     kind = value if isinstance(value, type) else type(value)
-    return not _is_library(kind.__module__)
+    return kind in _NAMESPACES or not _is_library(kind.__module__)
 
 
 @functools.lru_cache(maxsize=256)
@@ -213,7 +252,7 @@ def _read_code(code: types.CodeType) -> tuple[str, list[tuple[str, ...]]]:
     bound = {each.id for each in nodes if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
     bound |= {each.arg for each in nodes if isinstance(each, ast.arg)}
     bound |= {each.name for each in nodes if isinstance(each, ast.FunctionDef)}
-    inner = {id(each.value) for each in nodes if isinstance(each, ast.Attribute)}
+    inner = {id(each.value) for each in nodes if isinstance(each, (ast.Attribute, ast.Subscript)) and _step(each)}
     paths = {_dotted(each) for each in nodes if id(each) not in inner}
     return ast.unparse(node), sorted(path for path in paths if path and path[0] not in bound - {*code.co_freevars})
 
@@ -230,6 +269,13 @@ def _constants(code: types.CodeType) -> list[Any]:
 
 
 def _dotted(node: ast.AST) -> tuple[str, ...]:
-    if isinstance(node, ast.Attribute):
-        return (*owner, node.attr) if (owner := _dotted(node.value)) else ()
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and (step := _step(node)):
+        return (*owner, step) if (owner := _dotted(node.value)) else ()
     return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def _step(node: ast.Attribute | ast.Subscript) -> str | None:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    key = node.slice.value if isinstance(node.slice, ast.Constant) else None
+    return f"[{key}]" if isinstance(key, str) else None

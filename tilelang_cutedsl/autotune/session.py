@@ -79,7 +79,7 @@ class Session:
 
     def explore(self, search: Search, within_budget: bool = True) -> None:
         pending: dict[Future[Artifact], tuple[int, Candidate]] = {}
-        while not (within_budget and self._is_out_of_time()):
+        while not (within_budget and self.is_out_of_time()):
             has_room = len(pending) < search.lookahead * options.worker_count()
             if has_room and (index := search.propose()) is not None:
                 if candidate := self._prepare(index, search):
@@ -130,11 +130,11 @@ class Session:
             return None
         return self._reference.latency_ms(self._arguments(self.entries[index].candidate))
 
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline and any(self.trials[index].ok for index in self.entries)
+
     def _run_all(self, indices: Sequence[int]) -> None:
         self.explore(Search(indices, len(indices)), within_budget=False)
-
-    def _is_out_of_time(self) -> bool:
-        return time.monotonic() > self._deadline and any(self.trials[index].ok for index in self.entries)
 
     @contextlib.contextmanager
     def _attempt(self, index: int, search: Search) -> Iterator[Trial]:
@@ -143,6 +143,8 @@ class Session:
             yield trial
         except CandidateError as error:
             trial.fail(error.status, str(error))
+            # Its frames lead back to it, and would hold the session's tensors until a garbage collection.
+            error.__traceback__ = error.__context__ = None
         self.trials[index] = trial
         search.report(trial)
         self._observe(self, trial)
@@ -203,12 +205,14 @@ class Session:
                 break
             results = self._fetch(artifact, arguments, outputs)
             try:
-                if self._reference is not None and self._reference.check(results, arguments):
-                    break
+                checked = self._reference.check(results, arguments) if self._reference else None
             except CandidateError:
                 if is_fresh:
                     raise
             else:
+                if checked is not None:
+                    trial.group = self._agreement.place_checked(checked, candidate.family)
+                    break
                 trial.group = self._agreement.place(results, candidate.family, may_dissent=is_fresh)
                 if trial.group is not None:
                     break
@@ -223,6 +227,9 @@ class Session:
             raise ValueError(f"compare names {sorted(unknown)}, which `{artifact.name}` does not have")
         names = [parameters[index].name for index in artifact.plan["outputs"]]
         written = written_views(artifact, arguments)
+        chosen = self._settings.compare
+        if chosen is not None and {*chosen}.isdisjoint([*names, *(parameter.name for parameter, _ in written)]):
+            raise ValueError(f"compare={list(chosen)} names nothing that `{artifact.name}` returns or writes")
         return Results(
             returned={name: self.bench.fetch_output(output) for name, output in zip(names, outputs, strict=True)},
             written={parameter.name: self.bench.fetch_argument(view) for parameter, view in written},
@@ -240,9 +247,10 @@ class Session:
             trial.fail("mismatch", losers[trial.group or 0])
         if dropped and not self._task.defends_default:
             tie = "No result has a majority, so the earliest config's is trusted. " if had_tie else ""
+            advice = "Pass" if self._reference else "Give a ref_prog to settle it, or"
             warnings.warn(
-                f"configs of `{self._task.name}` give different results. {tie}Give a ref_prog to settle it, or "
-                f"skip_check=True if they may differ.\n{causes(dropped)}",
+                f"configs of `{self._task.name}` give different results. {tie}{advice} skip_check=True if they may "
+                f"differ.\n{causes(dropped)}",
                 BackendWarning,
                 stacklevel=1,
             )

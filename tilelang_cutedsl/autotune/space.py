@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -96,6 +97,11 @@ class SearchSpace:
     def __iter__(self) -> Iterator[Config]:
         return map(self.at, range(len(self)))
 
+    def __contains__(self, config: Mapping[str, Any]) -> bool:
+        if self._listed is not None or config in self.pinned:
+            return config in (*self.pinned, *(self._listed or ()))
+        return config.keys() == self.axes.keys() and all(config[name] in self.axes[name] for name in config)
+
     def at(self, index: int) -> Config:
         """The pinned configs are numbered after the others."""
         if index >= len(self):
@@ -136,7 +142,7 @@ class SearchSpace:
         values = {}
         for name, value in stored.items():
             known = [*self.axes.get(name, ()), *(config[name] for config in self.pinned if name in config)]
-            values[name] = next((each for each in known if keys.same(each, value)), _hashable(value))
+            values[name] = _restored(name, value, known)
         order = [*self.axes, *stored]
         return Config(dict(sorted(values.items(), key=lambda item: order.index(item[0]))))
 
@@ -155,6 +161,15 @@ def _axis(name: str, values: Any) -> list[Any]:
     if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
         raise TypeError(f"in a product, {name!r} needs a list of values, not {values!r}")
     return list(values)
+
+
+def _restored(name: str, value: Any, known: list[Any]) -> Any:
+    """JSON's tools do not tell 128 from 128.0, and any text would pass for True."""
+    same = (each for each in known if keys.same(each, value))
+    equal = (each for each in known if isinstance(each, (int, float)) and each == value)
+    if isinstance(value, str) and all(type(each) in (bool, int, float) for each in known):
+        raise ValueError(f"{name} takes values such as {known[0]!r}, not the text {value!r}")
+    return next(itertools.chain(same, equal), _hashable(value))
 
 
 def _hashable(value: Any) -> Any:

@@ -32,8 +32,8 @@ class Table(dict[Any, Any]):
         self.name = name
         self.calls: dict[Any, Any] = {}
         """Kernels, under keys that are quick to make."""
-        self.documents: dict[Path, Any] = {}
-        """Records that the disk does not have: they are switched off, or could not be written."""
+        self.documents: dict[Any, Any] = {}
+        """The `memory` of its tasks."""
         _tables[id(self)] = self
 
     def clear(self) -> None:
@@ -135,7 +135,11 @@ class Slot:
         for data in document.get("trials", ()):
             with contextlib.suppress(LookupError, TypeError, ValueError):  # A damaged trial is one not yet made.
                 trials.append(Trial.from_json(data, space))
-        return Record(None if winner is None else space.restore(winner), latency, reference, trials)
+        if winner is not None:
+            # Two values of a space may look alike in a record. A trial's index tells them apart.
+            tried = (trial.config for trial in trials if keys.same(trial.config, winner))
+            winner = next(tried, None) or space.restore(winner)
+        return Record(winner, latency, reference, trials)
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

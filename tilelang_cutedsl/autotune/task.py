@@ -65,6 +65,13 @@ class Settings:
             return {"key_fn": keys.normalize(self.key_fn(dict(named_args)))}
         return keys.arguments(named_args, self.buckets)
 
+    def empty_among(self, named_args: dict[str, Any]) -> list[str]:
+        """The tensors with no elements, and the bucketed sizes that are 0."""
+        sizes = {name: value.numel() for name, value in named_args.items() if keys.is_tensor(value)}
+        bucketed = {name: value for name, value in named_args.items() if name in (self.buckets or ())}
+        sizes.update((name, value) for name, value in bucketed.items() if isinstance(value, int))
+        return sorted(name for name, size in sizes.items() if not size)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -90,6 +97,8 @@ class Task:
     """None where the predicate says no. CandidateError is the config's failure; any other error is the user's."""
     on_trial: Callable[[Trial], None] | None = None
     memory: dict[Any, Any] = field(default_factory=dict)
-    """Takes the record when the disk does not."""
+    """Takes the record when the disk does not, and notes which records a group of ranks has agreed on."""
+    empty: Sequence[str] = ()
+    """The arguments that hold nothing in this call."""
     defends_default: bool = False
     """The first config is trusted: another wins only with the same bits and a clearly shorter time."""

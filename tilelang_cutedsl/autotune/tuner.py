@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -38,19 +39,27 @@ class Winner(NamedTuple):
 
 def find_winner(task: Task) -> Winner:
     slot, settings = Slot(task), task.settings
-    if settings.group is not None:
+    # Ranks meet once for a key. After that, each comes to the other sizes in its bucket in its own time.
+    agreement = slot.path, id(settings.group)
+    if settings.group is not None and (settings.force_retune or agreement not in task.memory):
         with ranks.joined(settings.group, settings.group_timeout) as team:
             winner = None if settings.force_retune else _from_record(task, slot, slot.read())
-            return winner if _all_have(winner, slot, team) and winner else _tune(task, slot, team, None)
+            winner = winner if _all_have(winner, slot, team) and winner else _tune(task, slot, team, None)
+        task.memory[agreement] = True
+        return winner
     record = None if settings.force_retune else slot.read()
     if winner := _from_record(task, slot, record):
         return winner
+    if task.empty:
+        # A search on no tokens checks and times nothing, so its winner must not serve the rest of a bucket.
+        alone = replace(settings, group=None)
+        return find_winner(replace(task, settings=alone, arguments={**task.arguments, "(empty)": task.empty}, empty=()))
     _require_tuning_possible(task)
     with slot.locked():
         latest = None if settings.force_retune else slot.read()
         if latest != record and (winner := _from_record(task, slot, latest)):
             return winner
-        return _tune(task, slot, ranks.Alone(), latest if latest and latest.winner is None else None)
+        return _tune(task, slot, ranks.Alone(), latest)
 
 
 def recall(task: Task) -> Winner | None:
@@ -115,12 +124,14 @@ def _require_tuning_possible(task: Task) -> None:
         )
 
 
-def _tune(task: Task, slot: Slot, team: ranks.Alone, unfinished: Record | None) -> Winner:
+def _tune(task: Task, slot: Slot, team: ranks.Alone, old: Record | None) -> Winner:
     _require_tuning_possible(task)
     assert task.card is not None
     started = time.monotonic()
-    with _watching(task, slot, is_alone=team.size == 1) as watcher, session.opened(task, task.card, watcher.see) as run:
-        watcher.earlier = unfinished.trials if unfinished else []
+    # An old winner stays in place until there is a new one.
+    resumes = team.size == 1 and not task.settings.force_retune and (old is None or old.winner is None)
+    with _watching(task, slot, is_saving=resumes) as watcher, session.opened(task, task.card, watcher.see) as run:
+        watcher.earlier = old.trials if old and resumes else []
         best = _search(task, run, team, watcher)
         if best is None:
             watcher.unsaved = None
@@ -154,7 +165,8 @@ def _search(task: Task, run: Session, team: ranks.Alone, watcher: _Watcher) -> i
         earlier = [trial for trial in watcher.earlier if trial.index >= len(space)]
         best = _round(task, run, team, watcher, search.over_pinned(space, *share), earlier)
         failed = [trial for trial in run.trials.values() if not trial.ok]
-        if lost := len(space.pinned) - sum(trial.ok for trial in run.trials.values()):
+        refused = 0 if run.is_out_of_time() else len(space.pinned) - len(run.trials)
+        if lost := len(failed) + refused:
             then = f" Tuning its search space of {len(space)} configs." if best is None and len(space) else ""
             details = causes(failed) or "  predicate_fn refused them"
             count = f"{lost} of the {len(space.pinned)} pinned configs of `{task.name}`"
@@ -236,11 +248,10 @@ class _Watcher:
 
 
 @contextlib.contextmanager
-def _watching(task: Task, slot: Slot, is_alone: bool) -> Iterator[_Watcher]:
+def _watching(task: Task, slot: Slot, is_saving: bool) -> Iterator[_Watcher]:
     is_shown = task.settings.verbose is not False and _on_terminal()
     with tqdm(desc=f"Tuning {task.name}", unit="config", leave=False, disable=not is_shown, total=0) as bar:
-        # A forced search leaves the old winner in place until it has a new one.
-        watcher = _Watcher(slot, bar, is_saving=is_alone and not task.settings.force_retune)
+        watcher = _Watcher(slot, bar, is_saving)
         try:
             yield watcher
         finally:

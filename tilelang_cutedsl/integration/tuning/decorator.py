@@ -52,9 +52,25 @@ def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], ke
     kwargs = {name: value for name, value in keywords.items() if name != shortcuts.RETURN_KERNEL}
     kernel = _kernel_for(tuned, source, args, kwargs)
     launches = jit.mode == "eager" and not keywords.get(shortcuts.RETURN_KERNEL)
-    runtime = _runtime_arguments(source, source.name_arguments(args, kwargs)) if launches else None
+    config = getattr(kernel, "config", None) or {}
+    runtime = _runtime_arguments(source, {**source.name_arguments(args, kwargs), **config}) if launches else None
+    if runtime and runtime.keys() & config.keys():
+        kernel = functools.partial(_launch, kernel, [*runtime], config)
     shortcuts.learn(tuned._tuner_cache.calls, source, args, keywords, kernel, None if runtime is None else [*runtime])
     return kernel if runtime is None else kernel(*runtime.values())
+
+
+def _launch(kernel: Any, names: Sequence[str], config: Mapping[str, Any], *values: Any) -> Any:
+    return kernel(*_with_config(names, config, values))
+
+
+def _with_config(names: Sequence[str], config: Mapping[str, Any], values: Sequence[Any]) -> Sequence[Any]:
+    """A config may set a scalar that the kernel takes at its launch. `values` may have a place for it or not."""
+    given = names if len(values) == len(names) else [name for name in names if name not in config]
+    if len(given) != len(values):
+        return values  # The launcher reports a wrong count.
+    named = {**dict(zip(given, values, strict=True)), **config}
+    return [named[name] for name in names]
 
 
 def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -66,15 +82,22 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
     if declared is not None and source.runtime_parameters and given.keys() & source.runtime_parameters.keys():
         declared = declared if len(declared) == len(_runtime_arguments(source, given)) else None  # Another kernel's.
     with_inputs = {**named, **{f"inputs[{index}]": value for index, value in enumerate(declared or ())}}
-    key = keys.digest(_key(tuned, source, _without_input_buckets(settings), named), 64)
+    # The names count, since a tunable parameter that is given its default value skips tuning too.
+    problem = _key(tuned, source, _without_input_buckets(settings), named)
+    key = keys.digest([problem, sorted(given), settings.empty_among(named)], 64)
+    config = table[key][1] if key in table else None
     # TileLang's own key says whether a kernel that is already built serves this call; ours only chooses the config.
-    if key in table and (kernel := table.calls.get(_jit_key(jit, args, kwargs, table[key][1]))):
+    kernel = table.calls.get((key, _jit_key(jit, args, kwargs, config))) if key in table else None
+    if kernel and (config is None or isinstance(tuned.configs, (list, tuple, Mapping))):
         return kernel
     space = _space(tuned.configs, source, *_as_tilelang_shows(tuned, args, kwargs, named))
+    fixed = {name: value for name, value in named.items() if name not in space.names}
+    # A predicate or a config function may rule the winner out for another size in its bucket.
+    if kernel and config and (not callable(tuned.configs) or config in space) and space.accepts(fixed, Config(config)):
+        return kernel
     if space.names & given.keys():
         kernel, config = jit.compile(*args, **kwargs), None
     else:
-        fixed = {name: value for name, value in named.items() if name not in space.names}
         card = card_for(with_inputs.values())
         supply = Supply(declared, tuned.supply_prog, tuned.supply_type, card)
         uses_own = declared is None and tuned.supply_prog is None
@@ -86,18 +109,22 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
             own = _runtime_arguments(source, {**given, **config})
             if uses_own and own and own.keys() == source.runtime_parameters.keys():
                 return Candidate(program, lambda: [*own.values()])
-            return Candidate(program, lambda: supply.inputs(program), supply.family(program))
+            names = [*source.runtime_parameters]
+            return Candidate(
+                program, lambda: _with_config(names, config, supply.inputs(program)), supply.family(program)
+            )
 
         keyed = {name: value for name, value in with_inputs.items() if name not in space.names}
         settings = settings if declared else _without_input_buckets(settings)
-        arguments = _key(tuned, source, settings, keyed)
+        arguments = {**_key(tuned, source, settings, keyed), **supply.identity()}
         task = Task(table.name, source.arch, card, space, settings, source.identity(), arguments, prepare)
-        kernel = source.kernel(tuner.find_winner(replace(task, memory=table.documents)))
+        task = replace(task, memory=table.documents, empty=settings.empty_among(keyed))
+        kernel = source.kernel(tuner.find_winner(task))
         config = kernel.config
-    table[key] = kernel, config
+    table.setdefault(key, (kernel, config))
     if (built := _jit_key(jit, args, kwargs, config)) is None:
         return kernel
-    return table.calls.setdefault(built, kernel)
+    return table.calls.setdefault((key, built), kernel)
 
 
 def _without_input_buckets(settings: Settings) -> Settings:
@@ -118,11 +145,7 @@ def _key(tuned: AutoTuneImpl, source: Source, settings: Settings, named: Mapping
 def _jit_key(jit: JITImpl, args: tuple[Any, ...], kwargs: dict[str, Any], config: Mapping[str, Any] | None) -> Any:
     tunables = {name: value for name, value in (config or {}).items() if name != PASS_CONFIGS}
     try:
-        return (
-            "built",
-            jit.func.parse_args(*args, **{**kwargs, **tunables})[0],
-            repr(config and config.get(PASS_CONFIGS)),
-        )
+        return jit.func.parse_args(*args, **{**kwargs, **tunables})[0], repr(config)
     except Exception:  # The config rejects these arguments, or has a value that cannot be hashed.
         return None
 
@@ -154,11 +177,10 @@ def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any
         program = defining.program((), {}, config)
         return Candidate(program, lambda: supply.inputs(program), supply.family(program))
 
-    name, arguments = store.name_of(autotuner.fn), settings.key_of(named)
+    name, arguments = store.name_of(autotuner.fn), {**settings.key_of(named), **supply.identity()}
     on_trial = functools.partial(_report, reporter, settings)
-    winner = tuner.find_winner(
-        Task(name, source.arch, card, space, settings, source.identity(), arguments, prepare, on_trial)
-    )
+    task = Task(name, source.arch, card, space, settings, source.identity(), arguments, prepare, on_trial)
+    winner = tuner.find_winner(replace(task, empty=settings.empty_among(named)))
     if winner.result.cached:
         reporter.emit("cache_hit")
     kernel = source.kernel(winner)

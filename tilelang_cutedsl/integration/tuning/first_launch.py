@@ -48,7 +48,7 @@ class FirstLaunch:
                     return
             elif task is not None:
                 winner = tuner.recall(task) if options.strict() else tuner.find_winner(task)
-        except (ArgumentError, LaunchError, SetupError, TuningError, torch.OutOfMemoryError) as error:
+        except (ArgumentError, LaunchError, OSError, SetupError, TuningError, torch.OutOfMemoryError) as error:
             message = f"`{self._kernel.program.name}` keeps its default build, since tuning it failed: {error}"
             warnings.warn(message, BackendWarning, stacklevel=1)
         kernel = self._kernel

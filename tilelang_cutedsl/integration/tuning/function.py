@@ -59,9 +59,9 @@ def tune(
         with contextlib.suppress(TypeError):  # An argument that cannot be hashed.
             if searched is space:
                 table.calls[quick] = searched, calls.build_key(result.config), replace(result, cached=True)
-    if launch:
-        result.output = result.kernel(*calls.inputs(result.kernel.program, result.config))
-    return result
+    # A copy, since the kernel keeps its result, and would keep the output's memory with it.
+    output = result.kernel(*calls.inputs(result.kernel.program, result.config)) if launch else None
+    return replace(result, output=output)
 
 
 def _source(function: Any, out_idx: Any) -> Source:
@@ -92,7 +92,7 @@ def _remembered(table: store.Table, quick: Any, calls: _Calls) -> Result | None:
         _, built_for, result = table.calls[quick]
     except (KeyError, TypeError):
         return None
-    return replace(result) if calls.build_key(result.config) == built_for else None
+    return result if built_for is not None and calls.build_key(result.config) == built_for else None
 
 
 def _search(calls: _Calls, settings: Settings, table: store.Table, example: dict[str, Any]) -> Result:
@@ -102,7 +102,7 @@ def _search(calls: _Calls, settings: Settings, table: store.Table, example: dict
     code = source.identity(calls.grid_fn)
     card = card_for(example.values())
     task = Task(table.name, source.arch, card, calls.space, settings, code, settings.key_of(example), calls.prepare)
-    winner = tuner.find_winner(replace(task, memory=table.documents))
+    winner = tuner.find_winner(replace(task, memory=table.documents, empty=settings.empty_among(example)))
     source.kernel(winner)
     return winner.result
 
@@ -156,7 +156,15 @@ class _Calls:
 
     def build_key(self, config: Config) -> Any:
         """Equal for two calls only if one kernel serves both."""
-        return quick_key(self._for_function(self._with_grid(self.named_args(config), config), config).values())
+        if not isinstance(self.source.function, JITImpl):
+            # It may read something that has changed. A jitted function is defined once for its arguments, as ever.
+            try:
+                return (candidate := self.prepare(config)) and candidate.program.key
+            except CandidateError:
+                return None
+        named = self.named_args(config)
+        values = self._for_function(self._with_grid(named, config), config).values()
+        return quick_key(values) if self.space.accepts(named, config) else None
 
     def _with_grid(self, named: dict[str, Any], config: Config) -> dict[str, Any]:
         if self.grid_fn is None:
@@ -179,7 +187,9 @@ class _Calls:
     def _positional_names(self, count: int) -> list[str]:
         """A lazy function's launch arguments are named in its PrimFunc, so the first config that has one is asked."""
         if self.source.runtime_parameters:
-            return [name for name in self._parameters if name not in self._constants]
+            names = [name for name in self._parameters if name not in self._constants]
+            supplied = {*self.space.names, *([_GRID] if self.grid_fn else [])}
+            return names if len(names) <= count else [name for name in names if name not in supplied]
         grid = {_GRID: 1} if self.grid_fn and _GRID not in self.source.defaults() else {}
         first_error = None
         for config in map(self.space.at, range(len(self.space) + len(self.space.pinned))):

@@ -26,7 +26,7 @@ class _Form:
     """One way of writing a call. Its values are the positional arguments, the keywords, then the defaults used."""
 
     def __init__(self, source: Source, given: Sequence[str], runtime: Sequence[str] | None) -> None:
-        defaults = {name: source.defaults()[name] for name in runtime or () if name not in given}
+        defaults = {name: source.defaults().get(name) for name in runtime or () if name not in given}
         names = [*given, *defaults]
         self.defaults = tuple(defaults.values())
         self.keyed = _picker(

@@ -110,6 +110,11 @@ class Supply:
         self._declared, self._supply_prog, self._kind, self._card = declared, supply_prog, kind, card
         self._made: dict[Any, list[Any]] = {}
 
+    def identity(self) -> dict[str, str]:
+        """Where a kernel's shapes are dynamic, `supply_prog` alone says what size of problem it is tuned for."""
+        is_used = self._declared is None and self._supply_prog is not None
+        return {"supply_prog": keys.code_and_sizes(self._supply_prog)} if is_used else {}
+
     def family(self, program: Program) -> Any:
         if self._declared is not None:
             return None
