@@ -14,6 +14,7 @@ from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.lowering.empty_loops import guard_empty_loops
 from tilelang_cutedsl.lowering.floor_division import keep_floor_divisions
+from tilelang_cutedsl.lowering.jump_targets import keep_jump_targets
 from tilelang_cutedsl.lowering.small_blocks import pack_small_blocks
 from tilelang_cutedsl.options import CompileOptions
 
@@ -37,7 +38,7 @@ class Lowered:
 def lower(func: Any, options: CompileOptions) -> Lowered:
     context = create_backend_context({"kind": "cuda", "arch": options.arch}, None, "tvm_ffi")
     with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target, prover.shortcuts():
-        mended = guard_empty_loops(drop_dead_reducers(func))
+        mended = guard_empty_loops(keep_jump_targets(drop_dead_reducers(func)))
         # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
         unpacked = mended.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)

@@ -1,0 +1,54 @@
+"""Keep the loops that `break` and `continue` refer to.
+
+TileLang replaces a loop of one turn with its body, and an explicitly unrolled one with copies of it. A jump in there
+would then act on the next loop out.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ir import get_stmt_span
+
+tirx = tvm.tirx
+
+_BREAK, _CONTINUE = "tirx.break_loop", "tirx.continue_loop"
+_KEPT = {"has_jumps": True}
+"""Any annotation keeps a loop of one turn."""
+
+
+def keep_jump_targets(func: Any) -> Any:
+    calls: list[set[str]] = [set()]
+    """The statements that stand directly in each of the enclosing loops."""
+
+    def enter(node: Any) -> Any:
+        if not isinstance(node, tirx.Evaluate):
+            calls.append(set())
+            return None
+        if isinstance(node.value, tirx.Call):
+            calls[-1].add(str(getattr(node.value.op, "name", "")))
+        return node
+
+    def leave(loop: Any) -> Any:
+        jumps = calls.pop() & {_BREAK, _CONTINUE, "tl.loop_break"}
+        if isinstance(loop, tirx.While) or jumps.isdisjoint((_BREAK, _CONTINUE)):
+            return None
+        if loop.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED):
+            # TileLang itself refuses to expand a loop that has a `break`.
+            may_expand = loop.kind == tirx.ForKind.UNROLLED and jumps == {_CONTINUE}
+            rolled = {"pragma_unroll_explicit": False} if may_expand else {}
+            return _with(loop, loop.body, {**loop.annotations, **_KEPT, **rolled})
+        if jumps != {_CONTINUE}:
+            return None
+        # A parallel or vectorised loop is built anew, so its body gets a loop of its own to leave.
+        once = tirx.For(tirx.Var("once", "int32"), 0, 1, tirx.ForKind.SERIAL, loop.body, None, _KEPT)
+        return _with(loop, once, loop.annotations)
+
+    body = tirx.stmt_functor.ir_transform(func.body, enter, leave, ["tirx.For", "tirx.While", "tirx.Evaluate"])
+    return func.with_body(body, func.span)
+
+
+def _with(loop: Any, body: Any, annotations: Any) -> Any:
+    header = loop.loop_var, loop.min, loop.extent, loop.kind
+    return tirx.For(*header, body, loop.thread_binding, annotations, loop.step, get_stmt_span(loop))
