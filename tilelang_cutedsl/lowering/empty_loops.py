@@ -6,6 +6,8 @@ in 6 lanes and never in the rest, becomes `range(1)` in all of them. Under an `i
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from tilelang import transform, tvm
@@ -29,9 +31,32 @@ def guard_empty_loops(func: Any) -> Any:
         return func
 
     def guard(loop: Any) -> Any:
-        return tirx.IfThenElse(loop.extent > 0, loop, None) if loop.loop_var.__chandle__() in finder.at_risk else None
+        guarded = finder.at_risk.get(loop.loop_var.__chandle__())
+        return guarded(loop) if guarded else None
 
     return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, guard, ["tirx.For"]), func.span)
+
+
+def _under_a_branch(loop: Any) -> Any:
+    return tirx.IfThenElse(loop.extent > 0, loop, None)
+
+
+def _under_a_loop(loop: Any) -> Any:
+    """TileLang takes the barriers out of a branch on which threads may disagree, but leaves those of a loop."""
+    # The call returns its argument, and hides it from the simplifier.
+    turns = tirx.call_intrin("int32", "tirx.tvm_thread_invariant", (loop.extent > 0).astype("int32"))
+    return tirx.For(tirx.Var("once", "int32"), 0, turns, tirx.ForKind.SERIAL, loop)
+
+
+def _nodes(root: Any) -> list[Any]:
+    found: list[Any] = []
+    tirx.stmt_functor.post_order_visit(root, found.append)
+    return found
+
+
+def _uses_shared_memory(body: Any) -> bool:
+    accesses = (node for node in _nodes(body) if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)))
+    return any(access.buffer.scope() in ("shared", "shared.dyn") for access in accesses)
 
 
 def _is_dynamic(loop: Any) -> bool:
@@ -44,17 +69,29 @@ def _has_dynamic_loop(body: Any) -> bool:
     return any(map(_is_dynamic, loops))
 
 
+def _assumed(stmt: Any) -> Any:
+    is_call = isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.Call)
+    return (
+        stmt.value.args[0].astype("bool") if is_call and getattr(stmt.value.op, "name", "") == "tirx.assume" else None
+    )
+
+
 class _Finder:
     def __init__(self) -> None:
-        self.at_risk: set[int] = set()
+        self.at_risk: dict[int, Callable[[Any], Any]] = {}
+        """The guard that each needs."""
+        self._threads: set[int] = set()
         self._analyzer = tvm.arith.Analyzer()
         self._bound: set[int] = set()
 
     def visit(self, stmt: Any) -> None:
         match type(stmt).__name__:
             case "SeqStmt":
-                for inner in stmt.seq:
-                    self.visit(inner)
+                with contextlib.ExitStack() as assumptions:
+                    for inner in stmt.seq:
+                        self.visit(inner)
+                        if (fact := _assumed(inner)) is not None:
+                            assumptions.enter_context(self._analyzer.constraint_scope(fact))
             case "Bind" if stmt.var.dtype.startswith(("int", "uint")):
                 self._bind(stmt.var, stmt.value)
             case "IfThenElse":
@@ -63,13 +100,15 @@ class _Finder:
                     with self._analyzer.constraint_scope(condition):
                         self.visit(side)
             case "For":
-                if _is_dynamic(stmt) and self._may_be_folded(stmt):
-                    self.at_risk.add(stmt.loop_var.__chandle__())
+                if _is_dynamic(stmt) and (guard := self._guard_for(stmt)):
+                    self.at_risk[stmt.loop_var.__chandle__()] = guard
                 self._bind(stmt.loop_var, tvm.ir.Range.from_min_extent(stmt.min, stmt.extent))
                 self.visit(stmt.body)
             case "AttrStmt":
                 if stmt.attr_key == "thread_extent":
                     self._bind(stmt.node.var, tvm.ir.Range(stmt.value))
+                    if stmt.node.thread_tag.startswith("threadIdx"):
+                        self._threads.add(stmt.node.var.__chandle__())
                 self.visit(stmt.body)
             case "SBlockRealize":
                 self.visit(stmt.block.body)
@@ -81,12 +120,23 @@ class _Finder:
             self._bound.add(var.__chandle__())
             self._analyzer.bind(var, value)
 
-    def _may_be_folded(self, loop: Any) -> bool:
+    def _guard_for(self, loop: Any) -> Callable[[Any], Any] | None:
         extent = self._analyzer.simplify(loop.extent)
         bound = self._analyzer.const_int_bound(extent)
         if bound.min_value > 0:
-            return False
+            return None
         with self._analyzer.constraint_scope(extent > 0):
             is_folded = isinstance(self._analyzer.simplify(extent), tirx.IntImm)
         # An `if` around a pipelined loop can cost it its warp specialisation, so that needs the stronger reason.
-        return is_folded or bound.max_value <= (1 if "num_stages" in loop.annotations else _SHORT)
+        if not is_folded and bound.max_value > (1 if "num_stages" in loop.annotations else _SHORT):
+            return None
+        keeps_barriers = self._threads_may_agree(extent, is_folded) and _uses_shared_memory(loop.body)
+        return _under_a_loop if keeps_barriers else _under_a_branch
+
+    def _threads_may_agree(self, extent: Any, is_folded: bool) -> bool:
+        """Whether an extent that uses the thread's index may yet be the same in all threads, given the right data."""
+        parts = _nodes(extent)
+        variables = {part.__chandle__() for part in parts if isinstance(part, tirx.Var)}
+        if variables.isdisjoint(self._threads):
+            return False
+        return any(isinstance(part, tirx.BufferLoad) for part in parts) or not (is_folded or variables <= self._threads)
