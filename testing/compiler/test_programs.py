@@ -1,11 +1,13 @@
-"""Random integer programs, executed on the CPU and compared with an interpreter of CUDA C's meaning."""
+"""Random integer programs, compared on the CPU with an interpreter of CUDA C's meaning, and corners that they miss."""
+
+import re
 
 import numpy as np
 import pytest
 import tilelang.language as T
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from support.compiling import run_on_cpu
+from support.compiling import built, emitted, run_on_cpu
 from support.operations import INTEGERS
 from support.random_programs import Batch, Writer, differences, seeded_batch
 from tilelang import tvm
@@ -80,3 +82,54 @@ def test_select_stays_promoted_and_if_then_else_wraps():
     out = np.zeros(2, np.int32)
     run_on_cpu(kernel, np.array([200, 100], np.uint8), out)
     assert out.tolist() == [300, 44]
+
+
+def test_a_name_from_a_loops_header_is_free_after_the_loop():
+    @T.prim_func
+    def kernel(A: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=4):
+            t = T.get_thread_binding()
+            x = T.alloc_var("int32", init=A[t])
+            while x % -3 != 0:  # TileLang names the remainder of each, alike
+                x += 1
+            if t > 0:
+                A[t] = x % -5
+
+    a = np.array([1, 2, 4, 9], np.int32)
+    run_on_cpu(kernel, a)
+    assert a.tolist() == [1, 3 % -5, 6 % -5, 9 % -5]
+
+
+def test_a_parameter_may_be_called_self():
+    @T.prim_func
+    def kernel(self: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=4):
+            self[T.get_thread_binding()] = 1
+
+    assert "st.global" in built(kernel).ptx
+
+
+def test_a_vector_of_int4_may_start_at_any_element():
+    @T.prim_func
+    def kernel(A: T.Tensor((16,), "uint4"), Out: T.Tensor((16,), "uint4")):
+        with T.Kernel(1, threads=1):
+            Out[T.Ramp(3, 1, 8)] = A[T.Ramp(1, 1, 8)]
+
+    out = np.zeros(1, np.uint64)
+    run_on_cpu(kernel, np.array([0xFEDCBA9876543210], np.uint64), out)
+    assert out[0] == 0x87654321000
+
+
+def test_a_stage_that_was_read_with_lds_is_fenced_before_its_release():
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 128), "int32"), Sums: T.Tensor((128,), "uint32")):
+        with T.Kernel(1, threads=128):
+            t, row = T.get_thread_binding(), T.alloc_shared((1, 128), "int32")
+            total = T.alloc_var("uint32", init=0)
+            for i in T.Pipelined(64, num_stages=2):
+                T.copy(A[i : i + 1, :], row)
+                total += T.lds32(row[0, t])
+            Sums[t] = total
+
+    steps = re.findall(r"\.load\(|fence_proxy_async|mbarrier_arrive\(", emitted(kernel))
+    assert steps == [".load(", "fence_proxy_async", "mbarrier_arrive("]

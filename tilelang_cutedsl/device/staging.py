@@ -7,10 +7,11 @@ This stands in for the DSL's preprocessor, which refuses `break`, `continue` and
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilelang_cutedsl.device import control, interop, trace
@@ -92,13 +93,19 @@ class _Stager(ast.NodeTransformer):
         self._filename = filename
         self._scopes = [parameters]
 
-    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+    @contextlib.contextmanager
+    def _scope(self) -> Iterator[None]:
+        """The names bound in a block, or in a loop's header, are free again after it."""
         self._scopes.append(set())
-        staged: list[ast.stmt] = []
-        for statement in statements:
-            result = self.visit(statement)
-            staged += result if isinstance(result, list) else [result]
+        yield
         self._scopes.pop()
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        staged: list[ast.stmt] = []
+        with self._scope():
+            for statement in statements:
+                result = self.visit(statement)
+                staged += result if isinstance(result, list) else [result]
         return staged
 
     def _handle(self) -> str:
@@ -125,16 +132,18 @@ class _Stager(ast.NodeTransformer):
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         at, handle = _at(node), self._handle()
-        head = [_assign(at, handle, _call(at, _CONTROL, "While")), _do(at, handle, "test", self.visit(node.test))]
-        return [*head, *self.block(node.body), _do(at, handle, "end")]
+        with self._scope():
+            head = [_assign(at, handle, _call(at, _CONTROL, "While")), _do(at, handle, "test", self.visit(node.test))]
+            return [*head, *self.block(node.body), _do(at, handle, "end")]
 
     def visit_For(self, node: ast.For) -> Any:
         match node:
             case ast.For(target=ast.Name(id=name), iter=ast.Call(func=ast.Attribute(attr="loop")) as bounds):
                 at, handle = _at(node), self._handle()
-                begin = _call(at, _CONTROL, "For", *map(self.visit, bounds.args), keywords=bounds.keywords)
                 index = _assign(at, name, ast.Attribute(ast.Name(handle, ast.Load(), **at), "index", ast.Load(), **at))
-                return [_assign(at, handle, begin), *self.block([index, *node.body]), _do(at, handle, "end")]
+                with self._scope():
+                    begin = _call(at, _CONTROL, "For", *map(self.visit, bounds.args), keywords=bounds.keywords)
+                    return [_assign(at, handle, begin), *self.block([index, *node.body]), _do(at, handle, "end")]
         if any(isinstance(inner, (ast.Break, ast.Continue)) for inner in ast.walk(node)):
             raise SyntaxError("break and continue need a loop over tl.loop", (self._filename, node.lineno, 1, None))
         return self.generic_visit(node)

@@ -12,7 +12,7 @@ from tilelang_cutedsl import dtypes
 
 RESERVED = frozenset(
     (*keyword.kwlist, *dtypes.BY_NAME, "tl", "cute", "float", "TARGET", "KERNELS", "launch", "build", "grid")
-) | {"CUDA", "CUTE"}
+) | {"CUDA", "CUTE", "self"}  # the DSL takes a function whose first parameter is `self` for a method
 
 
 def identifier(name: str, *, ascii_only: bool = False) -> str:

@@ -112,7 +112,8 @@ class ExprReader:
         if len(access.indices) != 1 or access.predicate is not None:
             raise UnsupportedError(f"buffer {access.buffer.name!r} has a masked or unflattened access")
         index = self.expr(access.indices[0])
-        if isinstance(index, n.Ramp) and isinstance(index.stride, n.Const) and index.stride.value == 1:
+        is_adjacent = isinstance(index, n.Ramp) and isinstance(index.stride, n.Const) and index.stride.value == 1
+        if isinstance(index, n.Ramp) and is_adjacent and not _may_split_a_word(access):
             index = index.base
         element_lanes = read_dtype(str(access.buffer.dtype)).lanes
         if element_lanes == 1:
@@ -152,6 +153,15 @@ class ExprReader:
             case "tirx.large_uint_imm", (n.Const(value=low), n.Const(value=high)):
                 return n.Const(dtype, int(high) << 32 | int(low))
         return n.Call(dtype, op, args, annotations={str(k): _plain(v) for k, v in call.annotations.items()})
+
+
+def _may_split_a_word(access: Any) -> bool:
+    """A vector of 4-bit integers may start at any element. Other vectors start at a multiple of their size."""
+    if str(access.buffer.dtype) not in ("int4", "uint4"):
+        return False
+    ramp = access.indices[0]
+    start, lanes = tvm.arith.Analyzer().modular_set(ramp.base), int(ramp.lanes)
+    return bool(start.coeff % lanes or start.base % lanes)
 
 
 def _plain(value: Any) -> Any:

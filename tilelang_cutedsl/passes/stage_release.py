@@ -14,7 +14,7 @@ from tilelang_cutedsl.dtypes import VOID
 
 _ARRIVALS = ("tirx.ptx_arrive_barrier", "tl.ptx_arrive_cluster_barrier", "tl::mbarrier_arrive")
 _FENCE = "tl.fence_proxy_async"
-_MATRIX_LOADS = ("tl.ptx_ldmatrix", "tirx.ptx_ldmatrix")
+_LOADS = ("tl.ptx_ldmatrix", "tirx.ptx_ldmatrix", "tirx.tvm_load_matrix_sync", "tl.lds", "imported_call")
 
 
 def fence_stage_releases(kernel: ir.Kernel) -> ir.Kernel:
@@ -52,7 +52,7 @@ def _read(value: ir.Node) -> Iterator[ir.Node]:
     match value:
         case ir.Call(op="tirx.address_of", args=(ir.Load(index=index),)):
             yield from _read(index)
-        case ir.Call() if value.op in _MATRIX_LOADS or value.op == "imported_call":
+        case ir.Call() if value.op.startswith(_LOADS):
             yield from ir.walk(value)
         case _:
             if isinstance(value, ir.Load):
