@@ -52,3 +52,27 @@ def test_a_parallel_loop_with_one_element_for_each_thread():
     out = np.zeros((2, 4), np.int32)
     run_on_cpu(kernel, np.arange(4, dtype=np.int32), out)
     assert out.tolist() == [[10, 11, 11, 11], [11, 10, 11, 11]]
+
+
+@pytest.mark.parametrize("jump", ["continue", "break", "T.loop_break"])
+def test_a_pipelined_loop(jump):
+    @T.prim_func
+    def kernel(X: T.Tensor((6, 1), "int16"), Sums: T.Tensor((2,), "int16")):
+        with T.Kernel(1, threads=1):
+            staged = T.alloc_shared((1,), "int16")
+            for row in T.serial(2):
+                for k in T.Pipelined(6, num_stages=3):
+                    T.copy(X[k, :], staged)
+                    if staged[0] < 0:
+                        if jump == "break":
+                            break
+                        elif jump == "T.loop_break":
+                            T.loop_break()
+                        else:
+                            continue
+                    Sums[row] += staged[0]
+                Sums[row] += 100
+
+    sums = np.zeros(2, np.int16)
+    run_on_cpu(kernel, np.array([[1], [2], [4], [8], [-1], [32]], np.int16), sums)
+    assert sums.tolist() == [147 if jump == "continue" else 115] * 2

@@ -1,7 +1,7 @@
 """Keep the loops that `break` and `continue` refer to.
 
-TileLang replaces a loop of one turn with its body, and an explicitly unrolled one with copies of it. A jump in there
-would then act on the next loop out.
+TileLang replaces a loop of one turn with its body, and an explicitly unrolled one with copies of it. It moves the first
+and last steps of a pipelined one out of it. A jump in there would then act on the next loop out.
 """
 
 from __future__ import annotations
@@ -13,9 +13,11 @@ from tilelang.ir import get_stmt_span
 
 tirx = tvm.tirx
 
-_BREAK, _CONTINUE = "tirx.break_loop", "tirx.continue_loop"
+_CONTINUE = "tirx.continue_loop"
+_JUMPS = {_CONTINUE, "tirx.break_loop", "tl.loop_break"}
 _KEPT = {"has_jumps": True}
 """Any annotation keeps a loop of one turn."""
+_PIPELINING = ("num_stages", "tl_pipeline_", "software_pipeline_")
 
 
 def keep_jump_targets(func: Any) -> Any:
@@ -31,14 +33,15 @@ def keep_jump_targets(func: Any) -> Any:
         return node
 
     def leave(loop: Any) -> Any:
-        jumps = calls.pop() & {_BREAK, _CONTINUE, "tl.loop_break"}
-        if isinstance(loop, tirx.While) or jumps.isdisjoint((_BREAK, _CONTINUE)):
+        jumps = calls.pop() & _JUMPS
+        if isinstance(loop, tirx.While) or not jumps:
             return None
         if loop.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED):
             # TileLang itself refuses to expand a loop that has a `break`.
             may_expand = loop.kind == tirx.ForKind.UNROLLED and jumps == {_CONTINUE}
             rolled = {"pragma_unroll_explicit": False} if may_expand else {}
-            return _with(loop, loop.body, {**loop.annotations, **_KEPT, **rolled})
+            serial = {key: value for key, value in loop.annotations.items() if not key.startswith(_PIPELINING)}
+            return _with(loop, loop.body, {**serial, **_KEPT, **rolled})
         if jumps != {_CONTINUE}:
             return None
         # A parallel or vectorised loop is built anew, so its body gets a loop of its own to leave.
