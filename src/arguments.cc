@@ -53,6 +53,10 @@ std::string DeviceName(const dlpack::Tensor& view) {
   return "that is neither cpu nor cuda";
 }
 
+bool IsEmpty(const dlpack::Tensor& view) {
+  return std::find(view.shape, view.shape + view.rank, 0) != view.shape + view.rank;
+}
+
 void CheckType(const Param& param, const dlpack::Tensor& view) {
   if (std::find(param.accepts.begin(), param.accepts.end(), view.dtype) == param.accepts.end()) {
     FailArgument(param, "has dtype ", DTypeName(view.dtype), ", expected ", param.dtype,
@@ -64,6 +68,16 @@ void CheckType(const Param& param, const dlpack::Tensor& view) {
   }
 }
 
+// Elements that share a byte are adjacent, so no stride could describe a row with gaps between its bytes.
+void CheckPacking(const Param& param, const dlpack::Tensor& view) {
+  if (param.pack == 1 || !view.strides || IsEmpty(view)) return;
+  const size_t last = param.rank - 1;
+  if (view.shape[last] > 1 && view.strides[last] != 1) {
+    FailArgument(param, "has strides ", TupleText(view.strides, param.rank), ", but ", param.dtype,
+                 " is packed along a last dimension of stride 1; it may need .contiguous()");
+  }
+}
+
 // Sizes and strides count the program's elements, of which each of torch's holds `pack` along the last dimension.
 void CopyExtents(const Param& param, const dlpack::Tensor& view, int64_t* extents) {
   uint64_t compact = 1;
@@ -72,7 +86,7 @@ void CopyExtents(const Param& param, const dlpack::Tensor& view, int64_t* extent
     const uint64_t stride = view.strides ? view.strides[i] : compact;
     compact *= view.shape[i];
     extents[i] = uint64_t(view.shape[i]) * (last ? param.pack : 1);
-    extents[param.rank + i] = stride * (last ? 1 : param.pack);
+    extents[param.rank + i] = !last ? stride * param.pack : param.pack > 1 ? 1 : stride;
   }
 }
 
@@ -132,13 +146,14 @@ bool Call::ReadTensor(size_t index, PyObject* object) {
     FailArgument(param, "is not a dense tensor in a device's memory: ", TakePythonError());
   }
   CheckDevice(param, view);
-  if (!view.data && std::find(view.shape, view.shape + view.rank, 0) == view.shape + view.rank) {
+  if (!view.data && !IsEmpty(view)) {
     FailArgument(param, "has no memory of its own (it is a ", Py_TYPE(object)->tp_name, " with a null data pointer)");
   }
   state.args[index] = reinterpret_cast<uint64_t>(view.data) + view.byte_offset;
   state.given[index] = param.kind == Param::kTensor ? State::kTensor : State::kAddress;
   if (param.kind == Param::kTensor) {
     CheckType(param, view);
+    CheckPacking(param, view);
     CopyExtents(param, view, state.extents.data() + param.first_extent);
   }
   return true;

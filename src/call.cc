@@ -117,11 +117,11 @@ uint64_t Call::AllocateWorkspace(int64_t bytes) {
 void Call::QueueLaunch(const Statement& launch) {
   int64_t sizes[7];  // the grid, the block, shared memory
   for (size_t i = 0; i < 7; ++i) sizes[i] = Eval(launch.operands[i]);
-  if (sizes[0] <= 0 || sizes[1] <= 0 || sizes[2] <= 0) return;
+  if (sizes[0] == 0 || sizes[1] == 0 || sizes[2] == 0) return;
   const std::string& name = plan_.kernels[launch.target].name;
   QueuedLaunch queued{launch.target, frame_->words.size(), {}, nullptr};
   for (size_t i = 0; i < 3; ++i) {
-    if (sizes[i] > kMaxGrid[i]) {
+    if (sizes[i] < 0 || sizes[i] > kMaxGrid[i]) {
       Fail(Fault::kArgument, "these arguments give kernel '", name, "' a grid of ", TupleText(sizes, 3),
            " blocks; CUDA allows ", TupleText(kMaxGrid, 3));
     }

@@ -5,6 +5,8 @@
 namespace launcher {
 namespace {
 
+constexpr uint64_t kLowestUsualAddress = uint64_t{1} << 32;
+
 Ref Hook(PyObject* hooks, const char* name) { return Ref(PyObject_GetAttrString(hooks, name)); }
 
 const dlpack::ExchangeApi* FindExchangeApi(PyObject* capsule) {
@@ -46,7 +48,8 @@ Platform::Platform(PyObject* hooks)
 bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch) const {
   if (exchange_ && IsTorchTensor(object)) {
     if (exchange_->view(object, &view)) throw PythonError{};
-    return true;
+    // A view of storage that has no memory gives its offset as its address. `describe` can tell the two apart.
+    if (!view.data || reinterpret_cast<uint64_t>(view.data) >= kLowestUsualAddress) return true;
   }
   const Ref description = CallUntraced(describe_.get(), {object});
   if (description.get() == Py_None) return false;

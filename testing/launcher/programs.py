@@ -65,6 +65,26 @@ def packed_copy(dtype):
     return packed_copy
 
 
+def packed_view():
+    rows, width, pitch, step = map(T.dynamic, ("rows", "width", "pitch", "step"))
+
+    @T.prim_func
+    def packed_view(X: T.StridedTensor((rows, width), (pitch, step), "int4"), Y: T.Tensor((rows, width), "int32")):
+        with T.Kernel(rows, width, threads=1) as (r, j):
+            Y[r, j] = X[r, j]
+
+    return packed_view
+
+
+def counted():
+    @T.prim_func
+    def counted(Out: T.Tensor((1,), "int32"), columns: T.int32, rows: T.int32):
+        with T.Kernel(columns, rows, threads=128):
+            Out[0] = 1
+
+    return counted
+
+
 def derived_sizes():
     n, k = T.dynamic("n"), T.dynamic("k")
 

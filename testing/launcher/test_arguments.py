@@ -38,6 +38,12 @@ def wrapper_without_memory():
     return torch.Tensor._make_wrapper_subclass(Wrapper, (8, 256))
 
 
+def view_of_freed_storage():
+    view = torch.empty(12, 256)[4:]
+    view.untyped_storage().resize_(0)
+    return view
+
+
 MISTAKES = {
     "dtype": (lambda d: ints(8, 256), "has dtype int32, expected float32"),
     "rank": (lambda d: torch.empty(2048), r"has shape \(2048,\), expected 2 dimensions: \(rows, 256\)"),
@@ -52,6 +58,7 @@ MISTAKES = {
     "address": (lambda d: 4096, "must be a tensor, not int"),
     "sparse": (lambda d: torch.zeros(8, 256).to_sparse(), "is not a dense tensor"),
     "no_memory": (lambda d: wrapper_without_memory(), "(has no memory of its own|is not a dense tensor)"),
+    "freed": (lambda d: view_of_freed_storage(), "has no memory of its own"),
 }
 
 
@@ -151,6 +158,24 @@ def test_sub_byte_tensors_are_counted_in_their_own_elements(build, driver, decla
         kernel(torch.empty(3, 5, dtype=torch.int16))
     with pytest.raises(ArgumentError, match=rf"has strides \(24, 1\) in {declared} elements, 2 to a byte"):
         kernel(torch.empty(3, 12, dtype=torch.int8)[:, :10])
+
+
+def test_the_bytes_of_a_sub_byte_row_must_be_adjacent(build, driver):
+    kernel, x = build(P.packed_view, out_idx=[1]), torch.empty(3, 10, dtype=torch.int8)
+    for view, width in ((x[:, :4], 8), (x[:, ::10], 2)):
+        kernel(view)
+        assert driver.launch().params[2:] == [20, 3, 1, width]  # pitch, rows, step, width
+    for view in (x[:, ::2], x.T):
+        with pytest.raises(ArgumentError, match="int4 is packed along a last dimension of stride 1"):
+            kernel(view)
+
+
+def test_a_count_that_wraps_is_not_taken_for_an_empty_grid(build, driver):
+    kernel = build(P.counted)
+    with pytest.raises(ArgumentError, match=r"a grid of \(-1294967296, 1, 1\)"):
+        kernel(ints(1), 3_000_000_000, 1)
+    kernel(ints(1), -1, 0)
+    assert driver.launches() == []
 
 
 def test_outputs_come_back_in_the_order_asked_for_with_derived_shapes(build, driver):

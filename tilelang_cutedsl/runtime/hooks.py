@@ -40,7 +40,10 @@ def describe(value: Any) -> Description | None:
         value = torch.from_dlpack(value)
     device, dtype = value.device, str(value.dtype).removeprefix("torch.")
     extents = (*value.shape, *value.stride())
-    return value.data_ptr(), _DLPACK_DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
+    address = value.data_ptr()
+    if address == value.storage_offset() * value.element_size():  # The storage is fake, or was freed as FSDP does.
+        address = 0
+    return address, _DLPACK_DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
 
 
 def torch_dtype(name: str) -> Any:
