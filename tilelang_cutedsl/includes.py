@@ -28,9 +28,11 @@ def included_texts(source: str, folders: Sequence[str]) -> tuple[str, ...]:
         text, places = pending.pop()
         for name in _INCLUDE.findall(text):
             candidates = [name] if os.path.isabs(name) else [os.path.join(place, name) for place in places]
-            for path in map(os.path.realpath, candidates):
+            for candidate in candidates:
+                path = os.path.realpath(candidate)
                 if path not in texts and os.path.isfile(path):
                     with open(path, encoding="utf-8", errors="backslashreplace") as file:
                         texts[path] = file.read()
-                    pending.append((texts[path], (os.path.dirname(path), *folders)))
+                    # Beside a link, as the compiler looks, and not beside its target.
+                    pending.append((texts[path], (os.path.dirname(candidate), *folders)))
     return tuple(texts.values())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import re
@@ -27,20 +26,13 @@ class Program:
     def name(self) -> str:
         return "".join(self.func.attrs["global_symbol"])
 
-    @functools.cached_property
+    @property
     def key(self) -> str:
-        """The same in every process and, without line info, wherever the source file lies.
-
-        The printed form has the user's names, and the structural hash has the fields that the printer leaves out.
-        Neither is enough alone: the hash has only 64 weakly mixed bits.
-        """
-        if self.options.line_info:
-            identity = [str(tvm.ir.save_json(self.func))]
-        else:
-            identity = [self.func.script(show_meta=True), str(tvm.ir.structural_hash(self.func, map_free_vars=True))]
-        if "include" in identity[0]:
-            identity += self._included_texts()
-        return hashlib.sha256("\0".join([*identity, json.dumps(self._settings())]).encode()).hexdigest()
+        """The same in every process and, without line info, wherever the source file lies."""
+        # Before Python 3.12 all instances share a cached_property's lock, and a fork can inherit it held.
+        if "_key" not in vars(self):
+            vars(self)["_key"] = self._digest()
+        return vars(self)["_key"]
 
     def signature(self) -> str:
         """The parameters in one line, to tell a kernel's variants apart."""
@@ -54,6 +46,18 @@ class Program:
         data = json.loads(text)
         options = CompileOptions.create(data["arch"], data["pass_configs"], data["compile_flags"])
         return cls(tvm.ir.load_json(data["func"]), options, tuple(data["out_idx"]))
+
+    def _digest(self) -> str:
+        """The printed form has the user's names, and the structural hash has the fields that the printer leaves out.
+        Neither is enough alone: the hash has only 64 weakly mixed bits.
+        """
+        if self.options.line_info:
+            identity = [str(tvm.ir.save_json(self.func))]
+        else:
+            identity = [self.func.script(show_meta=True), str(tvm.ir.structural_hash(self.func, map_free_vars=True))]
+        if "include" in identity[0]:
+            identity += self._included_texts()
+        return hashlib.sha256("\0".join([*identity, json.dumps(self._settings())]).encode()).hexdigest()
 
     def _included_texts(self) -> tuple[str, ...]:
         """Imported source can sit in several kinds of node, so every string of the program is searched."""
@@ -73,4 +77,5 @@ class Program:
         buffer = self.func.buffer_map.get(param)
         if buffer is None:
             return f"{param.name}: {param.dtype}"
-        return f"{buffer.name}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"
+        sizes = (str(size.name if isinstance(size, tvm.tirx.Var) else size) for size in buffer.shape)
+        return f"{buffer.name}: {buffer.dtype}[{', '.join(sizes)}]"

@@ -4,19 +4,23 @@ import importlib.util
 import re
 import runpy
 import shlex
+import signal
+import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 import tilelang
+import tilelang.language as T
 from integration import plugin_kernels
-from integration.plugin_kernels import scale
+from integration.plugin_kernels import including, scale
 from integration.plugin_support import ROOT, append_line, fork, python, wait
 
 import tilelang_cutedsl
 from tilelang_cutedsl import cache, compiler, toolchain
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.program import Program
-from tilelang_cutedsl.toolchain import warm_up
+from tilelang_cutedsl.toolchain import dsl, warm_up
 
 HOPPER = CompileOptions("sm_90a")
 
@@ -60,6 +64,54 @@ def test_everything_that_shapes_a_kernel_is_in_its_key(tmp_path):
 def test_a_moved_file_keeps_its_key_unless_lines_are_emitted(tmp_path, options, same):
     moved = edited_scale(tmp_path / "moved.py", lambda text: "\n\n" + text)
     assert (Program(moved, options).key == Program(scale(), options).key) == same
+
+
+def test_a_header_in_the_working_folder_needs_a_flag_that_puts_it_in_the_key(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for value in ("7017", "7027"):
+        Path("value.h").write_text(f"__device__ int value() {{ return {value}; }}")
+        assert value in tilelang_cutedsl.compile(including("value.h"), arch="sm_90a", compile_flags="-I.").ptx
+    with pytest.raises(tilelang_cutedsl.CompileError, match=r"value\.h"):
+        tilelang_cutedsl.compile(including("value.h"), arch="sm_90a")
+
+
+def test_the_key_covers_headers_beside_a_link(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "target.h").write_text('#include "value.h"\n')
+    (tmp_path / "lib/link.h").symlink_to(tmp_path / "target.h")
+    options, keys = CompileOptions.create("sm_90a", None, ["-I", tmp_path]), set()
+    for text in ("// one", "// two"):
+        (tmp_path / "lib/value.h").write_text(text)
+        keys.add(Program(including("lib/link.h"), options).key)
+    assert len(keys) == 2
+
+
+def test_a_child_forked_while_a_thread_makes_a_key_can_make_its_own():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    class Slow(Program):
+        def _settings(self):
+            entered.set()
+            may_leave.wait()
+            return {}
+
+    def child():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        assert Program(func, HOPPER).key
+
+    func = scale()
+    thread = threading.Thread(target=lambda: Slow(func, HOPPER).key)
+    thread.start()
+    entered.wait()
+    pid = fork(child)
+    may_leave.set()
+    thread.join()
+    assert wait(pid) == 0
+
+
+def test_a_signature_spells_names_as_the_user_did():
+    assert Program(scale(size=T.dynamic("größe")), HOPPER).signature() == "scale(x: float32[größe], y: float32[größe])"
 
 
 def test_compiling_leaves_the_key_as_it_was():
@@ -138,6 +190,12 @@ def test_the_editing_example_runs(monkeypatch, capsys):
 
 def test_the_warm_up_module_is_still_valid():
     assert toolchain.build(warm_up.SOURCE).kernels[0].param_sizes == (8, 8)
+
+
+def test_the_temporary_folder_may_have_any_name(tmp_path, monkeypatch):
+    (tmp_path / "it's mine").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "it's mine"))
+    assert dsl.build(warm_up.SOURCE).cubin
 
 
 def reproduce(error):

@@ -13,6 +13,15 @@ def scale(factor=2.0, size=256):
     return scale
 
 
+def including(header):
+    @T.prim_func
+    def including(y: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=32, prelude=f'#include "{header}"\n'):
+            y[0] = T.call_extern("int32", "value")
+
+    return including
+
+
 def add_into(X, Y, offset: float = 1.0):
     rows, width = T.const("rows, width")
     X: T.Tensor((rows, width), T.float32)

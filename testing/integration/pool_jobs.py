@@ -15,6 +15,7 @@ def preload():
 
 
 def preload_slowly():
+    litter()
     time.sleep(60)
 
 
@@ -31,6 +32,10 @@ def preload_impatiently():
 def identify(seconds=0):
     time.sleep(seconds)
     return os.getpid(), os.getppid()
+
+
+def read(path):
+    return Path(path).read_text()
 
 
 def variable(name):

@@ -51,6 +51,14 @@ def test_workers_see_no_gpu_and_no_dsl_variables(monkeypatch):
     pool.close()
 
 
+def test_a_job_runs_in_the_callers_folder(pool, tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "header.h").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        assert pool.run(f"{JOBS}:read", "header.h") == name
+
+
 def test_workers_are_reused_then_replaced(monkeypatch):
     monkeypatch.setattr(pool_module, "JOBS_PER_WORKER", 3)
     pool = Pool(f"{JOBS}:preload")
@@ -133,25 +141,32 @@ def test_forked_children_share_the_server_but_not_workers(pool):
     assert pool.run(f"{JOBS}:identify") == (worker, server)
 
 
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
 @pytest.mark.parametrize("preload", ["preload", "preload_slowly"])
-def test_nothing_outlives_a_killed_script_with_no_main_guard(tmp_path, preload):
-    script = tmp_path / "script.py"
+def test_nothing_outlives_a_killed_script_with_no_main_guard(tmp_path, preload, kill):
+    script, temp = tmp_path / "script.py", tmp_path / "temp"
+    temp.mkdir()
     script.write_text(
         f"import sys; sys.path.insert(0, {str(ROOT / 'testing')!r})\n"
         "from tilelang_cutedsl.toolchain.pool import Pool\n"
         f"pool = Pool('{JOBS}:{preload}')\n"
         f"pool.run('{JOBS}:hang', {str(tmp_path / 'pid')!r})\n"
     )
-    process = subprocess.Popen([sys.executable, script])
+    process = subprocess.Popen(
+        [sys.executable, script], env={**os.environ, "TMPDIR": str(temp)}, start_new_session=True
+    )
     try:
         deadline = time.monotonic() + 60
-        while len(family := psutil.Process(process.pid).children(recursive=True)) < (2 if preload == "preload" else 1):
+        while not ((tmp_path / "pid").exists() if preload == "preload" else any(temp.glob("*/*"))):
             assert time.monotonic() < deadline
             time.sleep(0.05)
+        family = psutil.Process(process.pid).children(recursive=True)
     finally:
-        process.kill()
+        kill(process.pid, signal.SIGKILL)
         process.wait()
+    assert len(family) == (2 if preload == "preload" else 1)
     assert_all_end(*(member.pid for member in family))
+    assert os.listdir(temp) == []
 
 
 def test_workers_find_an_empty_library_in_place_of_the_driver(pool):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import os
 import re
 import tempfile
 import types
@@ -32,10 +33,11 @@ def loaded(source: str, directory: Path) -> Iterator[types.ModuleType]:
 
 def build(source: str, keep_dir: Path | None = None) -> Binary:
     """`keep_dir` receives the module, its MLIR, its PTX and its cubin."""
+    keep_dir = keep_dir and keep_dir.absolute()
     with tempfile.TemporaryDirectory(prefix="tilelang-cutedsl-") as scratch:
         try:
-            with loaded(source, Path(scratch)) as module, _keeping_mlir(keep_dir):
-                built, names = module.build(scratch), module.KERNELS
+            with loaded(source, Path(scratch)) as module, _keeping_mlir(keep_dir), _working_in(scratch):
+                built, names = module.build(os.curdir), module.KERNELS
         except CompileError:
             raise
         except Exception as error:
@@ -47,6 +49,18 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
                     (keep_dir / file.name).write_bytes(file.read_bytes())
     kernels = tuple(describe_kernel(built.cubin, *pair) for pair in zip(names, built.symbols, strict=True))
     return Binary(embedded_ptx(built.cubin) if built.ptx is None else built.ptx, built.cubin, kernels)
+
+
+@contextlib.contextmanager
+def _working_in(directory: str) -> Iterator[None]:
+    """NVRTC looks for headers in the working folder, which no key covers. And the DSL cannot quote every path."""
+    previous = os.open(os.curdir, os.O_PATH)
+    try:
+        os.chdir(directory)
+        yield
+    finally:
+        os.fchdir(previous)
+        os.close(previous)
 
 
 def _keeping_mlir(directory: Path | None) -> contextlib.AbstractContextManager[object]:

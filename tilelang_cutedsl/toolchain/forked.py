@@ -72,7 +72,7 @@ class _ForkedServer(pool._Server):
         faulthandler.enable()
         if torch := sys.modules.get("torch"):
             torch.cuda.is_available = lambda: False  # As in the other workers, which see no GPU.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        worker.leave_process_group()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         with contextlib.suppress(ConnectionError, SystemExit):
             worker._Server(theirs).run()

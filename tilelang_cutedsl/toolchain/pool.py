@@ -50,6 +50,13 @@ def _read(log: IO[bytes]) -> str:
     return os.pread(log.fileno(), os.fstat(log.fileno()).st_size, 0).decode(errors="replace")
 
 
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.sep
+
+
 def _readable(*sources: Any, seconds: float | None) -> bool:
     poller = select.poll()
     for source in sources:
@@ -136,7 +143,7 @@ class _Worker:
     def _hand_over(self, function: str, arguments: tuple[Any, ...]) -> None:
         self.jobs += 1
         try:
-            self._channel.send((function, arguments))
+            self._channel.send((function, arguments, _working_folder()))
             if not _readable(self._channel, seconds=_START_SECONDS):
                 raise SetupError(f"the compile worker did not start within {_START_SECONDS} s")
             self._channel.recv()

@@ -41,18 +41,25 @@ _libc = ctypes.CDLL(None)
 inside = False
 """Whether this process is a server or a worker."""
 lasting_temp: str | None = None
-"""In a worker, the system's temporary folder. Its own is removed when it ends."""
+"""In a server or a worker, the system's temporary folder. Its own is removed when it ends."""
 
 
 def serve(descriptor: int, preload: str) -> NoReturn:
-    global inside
+    global inside, lasting_temp
     inside = True
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's to handle.
+    leave_process_group()
     faulthandler.enable()
     ctypes.CDLL(os.path.join(os.path.dirname(__file__), "no_driver.so"))
     requests = socket.socket(fileno=descriptor)
-    with _exit_if_closed(requests):
-        pkgutil.resolve_name(preload)()
+    lasting_temp = tempfile.gettempdir()
+    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="tilelang-cutedsl-")
+    signal.signal(signal.SIGTERM, lambda *_: _exit_server(scratch))
+    try:
+        with _exit_if_closed(requests, scratch):
+            pkgutil.resolve_name(preload)()
+    except BaseException:
+        traceback.print_exc()
+        _exit_server(scratch)
     gc.collect()
     gc.freeze()  # Or each worker's collections would copy the pages that it shares with the server.
     printed()
@@ -60,6 +67,18 @@ def serve(descriptor: int, preload: str) -> NoReturn:
     with contextlib.suppress(ConnectionError, SystemExit):
         requests.send(b"ready")
         _Server(requests).run()
+    _exit_server(scratch)
+
+
+def leave_process_group() -> None:
+    """Ctrl-C is the client's to handle. And if its group is killed, the server must live to remove its files."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.setpgid(0, 0)
+
+
+def _exit_server(scratch: str) -> NoReturn:
+    for _ in range(3):  # A warm-up may still be writing there.
+        shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
@@ -72,7 +91,7 @@ def printed() -> str:
 
 
 @contextlib.contextmanager
-def _exit_if_closed(requests: socket.socket) -> Iterator[None]:
+def _exit_if_closed(requests: socket.socket, scratch: str) -> Iterator[None]:
     """Loading takes seconds, and the client may not live that long. The thread is gone before any fork."""
     wake, waker = os.pipe()
 
@@ -81,7 +100,7 @@ def _exit_if_closed(requests: socket.socket) -> Iterator[None]:
         poller.register(requests, select.POLLHUP)
         poller.register(wake, select.POLLHUP)
         if wake not in dict(poller.poll()):
-            os._exit(0)
+            _exit_server(scratch)
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
@@ -137,7 +156,7 @@ class _Server:
         if pid == 0:
             try:
                 self._become_worker(server, lifeline, log)
-                lasting_temp, tempfile.tempdir = tempfile.gettempdir(), scratch
+                lasting_temp, tempfile.tempdir = lasting_temp or tempfile.gettempdir(), scratch
                 _work(Connection(channel))
             finally:
                 os._exit(0)
@@ -170,7 +189,9 @@ class _Server:
 
 def _work(channel: Connection) -> None:
     while channel.poll(IDLE_SECONDS):
-        function, arguments = channel.recv()
+        function, arguments, folder = channel.recv()
+        with contextlib.suppress(OSError):
+            os.chdir(folder)  # Relative paths must mean what they meant to the client when it made the cache key.
         channel.send(None)  # From here on a death is the job's doing, and the time limit runs.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", BackendWarning)
