@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import numbers
 import os
 import re
 import sys
@@ -75,6 +76,8 @@ def _plain(value: Any) -> Any:
         return _plain(value.value)
     if value is None or isinstance(value, (bool, int, float)):
         return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
     if isinstance(value, (str, os.PathLike)):
         return "".join(os.fspath(value))
     if isinstance(value, Mapping):
@@ -107,7 +110,12 @@ def gpu_arch() -> str | None:
 def known_arch() -> str | None:
     """The architecture that the user named, or else the GPU's."""
     named = _variable("TILELANG_CUTEDSL_ARCH")
-    return normalize_arch(named) if named else gpu_arch()
+    if not named:
+        return gpu_arch()
+    try:
+        return normalize_arch(named)
+    except ValueError as error:
+        raise SetupError(f"TILELANG_CUTEDSL_ARCH: {error}") from None
 
 
 def default_arch() -> str:

@@ -3,10 +3,12 @@
 import inspect
 import sys
 
+import numpy as np
 import pytest
 import tilelang
 import tilelang.language as T
 import torch
+import tvm_ffi
 from integration.plugin_kernels import add_into, scale
 from tilelang import tvm
 from tilelang.autotuner import AutoTuner
@@ -16,7 +18,7 @@ from tvm.target import Target
 import tilelang_cutedsl
 from tilelang_cutedsl import options, versions
 from tilelang_cutedsl.integration import targets
-from tilelang_cutedsl.integration.kernel import CuTeDSLKernel
+from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
 
 CUDA = {"kind": "cuda", "arch": "sm_90a"}
 
@@ -68,6 +70,29 @@ def test_the_default_target_gives_only_the_device_and_architecture(monkeypatch):
     assert arch_claimed(None) == "sm_80"
     monkeypatch.setenv("TILELANG_DEFAULT_TARGET", "llvm")
     assert arch_claimed(None) is None
+
+
+def test_a_bad_architecture_variable_is_named(monkeypatch):
+    monkeypatch.setenv("TILELANG_CUTEDSL_ARCH", "90")
+    with pytest.raises(tilelang_cutedsl.SetupError, match="TILELANG_CUTEDSL_ARCH: '90'"):
+        tilelang.compile(scale())
+
+
+def test_numpy_integers_are_plain_ones():
+    keys = {
+        make_program(scale(), "sm_90a", [kind(-1)], {"tl.config_index_bitwidth": kind(32)}, None).key
+        for kind in (int, np.int64)
+    }
+    assert len(keys) == 1
+
+
+def test_a_callback_that_edits_cuda_c_is_not_ignored_in_silence():
+    tilelang.register_cuda_postproc(lambda code, target: code)
+    try:
+        with pytest.warns(tilelang_cutedsl.BackendWarning, match="register_cuda_postproc has no effect"):
+            tilelang.compile(scale())
+    finally:
+        tvm_ffi.remove_global_func("tilelang_callback_cuda_postproc")
 
 
 def test_mistakes_are_named():

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import json
+import numbers
 import operator
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from tilelang.transform.pass_config import normalize_pass_configs
 
 from tilelang_cutedsl import compiler, lowering, options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.errors import UnsupportedError
+from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.program import Program
@@ -52,6 +54,9 @@ def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
 
 
 def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flags: Any) -> Program:
+    if tvm.get_global_func("tilelang_callback_cuda_postproc", allow_missing=True) is not None:
+        message = 'register_cuda_postproc has no effect, as no CUDA C is made; give its kernels target="cuda"'
+        warnings.warn(message, BackendWarning, stacklevel=1)
     settings = CompileOptions.create(arch, normalize_pass_configs(pass_configs), compile_flags)
     return Program(func, settings, _output_indices(out_idx, len(func.params)))
 
@@ -59,9 +64,9 @@ def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flag
 def _output_indices(out_idx: Any, count: int) -> tuple[int, ...]:
     given = [] if out_idx is None else out_idx if isinstance(out_idx, (list, tuple)) else [out_idx]
     indices = [getattr(index, "value", index) for index in given]
-    if not all(isinstance(index, int) and -count <= index < count for index in indices):
+    if not all(isinstance(index, numbers.Integral) and -count <= int(index) < count for index in indices):
         raise ValueError(f"out_idx should be integers between {-count} and {count - 1}, not {out_idx!r}")
-    return tuple(index % count for index in indices)
+    return tuple(int(index) % count for index in indices)
 
 
 class ResourceUsage(NamedTuple):
