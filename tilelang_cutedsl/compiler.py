@@ -12,7 +12,20 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import bundle, cache, container, emit, host, includes, ir, lowering, passes, sample, toolchain
+from tilelang_cutedsl import (
+    bundle,
+    cache,
+    container,
+    deep_stack,
+    emit,
+    host,
+    includes,
+    ir,
+    lowering,
+    passes,
+    sample,
+    toolchain,
+)
 from tilelang_cutedsl import options as settings
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, ToolchainError, UnsupportedError
@@ -35,7 +48,7 @@ def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
         return emit.emit_module(passes.legalize(kernels, options), options)
 
     try:
-        return ir.with_deep_stack(emit_module)
+        return deep_stack.retry_if_deep(emit_module)
     except emit.UnsupportedCall as error:
         # Lowering keeps the lines of most statements, but the program as written has them all.
         raise UnsupportedError(error.message, ir.find_call(lowered.func, error.op) or error.location) from None
@@ -55,6 +68,12 @@ def compile_program(
     if options.sm < _OLDEST_SM:
         raise UnsupportedError(f'CuTeDSL needs sm_{_OLDEST_SM} or later; for {options.arch}, keep target="cuda"')
     toolchain.start()
+    return deep_stack.run_if_deep(func, lambda: _run_stages(func, options, out_idx, source, time_limit))
+
+
+def _run_stages(
+    func: Any, options: CompileOptions, out_idx: Sequence[int], source: str | None, time_limit: float | None
+) -> Artifact:
     lowered = lowering.lower(func, options)
     source = emit_source(lowered, options) if source is None else source
     try:

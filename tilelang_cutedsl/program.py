@@ -10,7 +10,7 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_cutedsl import includes
+from tilelang_cutedsl import deep_stack, includes
 from tilelang_cutedsl.options import CompileOptions
 
 
@@ -31,7 +31,7 @@ class Program:
         """The same in every process and, without line info, wherever the source file lies."""
         # Before Python 3.12 all instances share a cached_property's lock, and a fork can inherit it held.
         if "_key" not in vars(self):
-            vars(self)["_key"] = self._digest()
+            vars(self)["_key"] = deep_stack.run(self._digest)
         return vars(self)["_key"]
 
     def signature(self) -> str:
@@ -39,13 +39,14 @@ class Program:
         return f"{self.name}({', '.join(map(self._describe, self.func.params))})"
 
     def to_json(self) -> str:
-        return json.dumps({"version": 1, "func": str(tvm.ir.save_json(self.func)), **self._settings()})
+        func = deep_stack.run(lambda: str(tvm.ir.save_json(self.func)))
+        return json.dumps({"version": 1, "func": func, **self._settings()})
 
     @classmethod
     def from_json(cls, text: str) -> Program:
         data = json.loads(text)
         options = CompileOptions.create(data["arch"], data["pass_configs"], data["compile_flags"])
-        return cls(tvm.ir.load_json(data["func"]), options, tuple(data["out_idx"]))
+        return cls(deep_stack.run(lambda: tvm.ir.load_json(data["func"])), options, tuple(data["out_idx"]))
 
     def _digest(self) -> str:
         """The printed form has the user's names, and the structural hash has the fields that the printer leaves out.

@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -12,9 +13,9 @@ from support.compiling import built, emitted, run_on_cpu
 from tilelang import tvm
 
 import tilelang_cutedsl
-from tilelang_cutedsl import BackendWarning, UnsupportedError, dtypes, emit, ir, passes
+from tilelang_cutedsl import BackendWarning, UnsupportedError, deep_stack
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.toolchain import dsl
+from tilelang_cutedsl.program import Program
 
 
 def kernel_tree(func):
@@ -86,22 +87,31 @@ def test_thirty_nested_loops():
 
 
 def long_sum(terms):
-    """Built from our own nodes: TileLang's passes would take minutes over it."""
-    x, y = (ir.Var(dtypes.HANDLE, name, dtypes.I32, "global") for name in "XY")
-    loads = (ir.Load(dtypes.I32, x, ir.Const(dtypes.I32, term % 64)) for term in range(terms))
-    total = functools.reduce(lambda a, b: ir.Binary(dtypes.I32, "+", a, b), loads)
-    kernel = ir.Kernel("total", (ir.Param(x), ir.Param(y)), (ir.Store(y, ir.Const(dtypes.I32, 0), total),), (1, 1, 1))
-    options = CompileOptions("sm_90a")
-    return ir.with_deep_stack(lambda: emit.emit_module(passes.legalize([kernel], options), options))
+    def total(X):
+        return functools.reduce(operator.add, (X[term % 64] for term in range(terms)))
+
+    @T.prim_func
+    def summed(X: T.Tensor((64,), "float32"), Y: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=1):
+            Y[0] = total(X)
+
+    return summed
 
 
 def test_an_expression_of_ten_thousand_terms():
-    assert dsl.build(long_sum(10_000)).ptx.count("ld.global") == 64
+    program = Program.from_json(Program(long_sum(10_000), CompileOptions("sm_90a")).to_json())
+    ptx = tilelang_cutedsl.compile(program.func, arch="sm_90a").ptx
+    assert len(re.findall(r"\badd(\.rn)?\.f32", ptx)) == 9_999
 
 
 def test_an_expression_past_the_limit_is_refused():
     with pytest.raises(UnsupportedError, match="nested over 20,000 deep"):
-        long_sum(55_000)
+        deep_stack.run(lambda: tilelang_cutedsl.compile(long_sum(55_000), arch="sm_90a"))  # for the frontend
+
+
+def test_tilelang_can_dump_its_passes(tmp_path):
+    emitted(long_sum(2), pass_configs={"tl.enable_dump_ir": True, "tl.dump_ir_path": str(tmp_path)})
+    assert any("LowerTileOp" in path.name for path in tmp_path.iterdir())
 
 
 def test_an_unknown_op_is_named_with_the_users_line():

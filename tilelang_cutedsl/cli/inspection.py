@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import bundle, container, toolchain
+from tilelang_cutedsl import bundle, container, deep_stack, toolchain
 from tilelang_cutedsl.artifact import KernelInfo
 from tilelang_cutedsl.cli.bundles import run_recording
 from tilelang_cutedsl.errors import Error, SetupError
@@ -34,7 +35,8 @@ def run(
     if not chosen:
         raise SetupError(f"{script} compiled no kernel{f' with {kernel!r} in its name' if kernel else ''}")
     for item, program in chosen:
-        _inspect(item, program, output / container.file_stem(item.artifact.name, item.key), compare)
+        kernel_folder = output / container.file_stem(item.artifact.name, item.key)
+        deep_stack.run(functools.partial(_inspect, item, program, kernel_folder, compare))
     return 1 if status else 0
 
 

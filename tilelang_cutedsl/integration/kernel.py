@@ -20,7 +20,7 @@ from tilelang.jit.adapter.base import BaseKernelAdapter
 from tilelang.jit.kernel import JITKernel
 from tilelang.transform.pass_config import normalize_pass_configs
 
-from tilelang_cutedsl import compiler, lowering, options, runtime, toolchain
+from tilelang_cutedsl import compiler, deep_stack, lowering, options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
 from tilelang_cutedsl.integration import targets
@@ -186,7 +186,8 @@ def lower(
     if enable_host_codegen:
         raise UnsupportedError("tilelang-cutedsl generates no host code; use tilelang.compile to get a callable kernel")
     settings = CompileOptions.create(targets.arch_of(context), tvm.transform.PassContext.current().config)
-    lowered = lowering.lower(_only_function(func_or_mod), settings)
+    func = _only_function(func_or_mod)
+    lowered = deep_stack.run_if_deep(func, lambda: lowering.lower(func, settings))
     source = compiler.emit_source(lowered, settings)
     if enable_device_compile:
         toolchain.build(source)

@@ -32,7 +32,7 @@ from tilelang_cutedsl.ir.nodes import (
     While,
 )
 from tilelang_cutedsl.ir.read import read_dtype, read_module
-from tilelang_cutedsl.ir.traverse import children, map_children, rewrite, walk, with_deep_stack
+from tilelang_cutedsl.ir.traverse import children, map_children, rewrite, walk
 
 __all__ = [
     "Alloc",
@@ -70,5 +70,4 @@ __all__ = [
     "read_module",
     "rewrite",
     "walk",
-    "with_deep_stack",
 ]

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.ir.nodes import Node
 
 N = TypeVar("N", bound=Node)
-T = TypeVar("T")
-
-MAX_EXPRESSION_DEPTH = 20_000
-_FRAMES_PER_LEVEL = 5
-_deep_stack_lock = threading.Lock()
 
 
 def children(node: Node) -> Iterator[Node]:
@@ -66,32 +57,3 @@ def rewrite(root: N, rule: Callable[[Any], Any]) -> N:
         return rule(map_children(node, visit) if node.CHILDREN else node)
 
     return visit(root)
-
-
-def with_deep_stack(function: Callable[[], T]) -> T:
-    """Run a recursive, repeatable job; if Python's stack is too small for it, run it again on a large one."""
-    try:
-        return function()
-    except RecursionError:
-        pass
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(function())
-        except RecursionError:
-            outcome.set_exception(UnsupportedError(f"an expression is nested over {MAX_EXPRESSION_DEPTH:,} deep"))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    with _deep_stack_lock:
-        old_limit, old_size = sys.getrecursionlimit(), threading.stack_size(512 << 20)
-        sys.setrecursionlimit(max(old_limit, MAX_EXPRESSION_DEPTH * _FRAMES_PER_LEVEL))
-        try:
-            thread = threading.Thread(target=run, daemon=True)
-            thread.start()
-            thread.join()
-        finally:
-            threading.stack_size(old_size)
-            sys.setrecursionlimit(old_limit)
-    return outcome.result()

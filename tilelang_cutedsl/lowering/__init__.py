@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tilelang import transform, tvm
 from tilelang.backend.module import create_backend_context
 from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
+from tilelang.instrumentation import compile_pass_instrumentation, create_pass_instruments
+from tilelang.tools.pass_timing import create_pass_timing_tool
 
 from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
@@ -37,17 +40,29 @@ class Lowered:
 
 def lower(func: Any, options: CompileOptions) -> Lowered:
     context = create_backend_context({"kind": "cuda", "arch": options.arch}, None, "tvm_ffi")
-    with tvm.transform.PassContext(opt_level=3, config=dict(options.pass_configs)), context.target, prover.shortcuts():
+    entry = str(func.attrs["global_symbol"])
+    with _pass_context(entry, dict(options.pass_configs)), context.target, prover.shortcuts():
         mended = guard_empty_loops(keep_jump_targets(drop_dead_reducers(func)))
         # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
         unpacked = mended.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
         mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), context)
-        entry = str(func.attrs["global_symbol"])
         _, plain_device = _split(mod, entry)
         packed = _for_each_kernel(pack_small_blocks, mod) if options.allows("block-packing") else mod
         host, device = _split(packed, entry)
         device = _prepare_device_codegen_mod(_for_each_kernel(keep_floor_divisions, device))
         return Lowered(func, host, device, plain_device)
+
+
+@contextlib.contextmanager
+def _pass_context(name: str, configs: dict[str, Any]) -> Iterator[None]:
+    """With the tools that TileLang's settings ask for, which time its passes or dump their results."""
+    timing = create_pass_timing_tool(configs)
+    with compile_pass_instrumentation(name, tools=[timing] if timing else [], reuse_existing=not timing):
+        instruments = create_pass_instruments(context=f"kernel={name}")
+        if configs.get("tl.enable_dump_ir"):
+            instruments.append(tvm.ir.instrument.DumpIR(dump_dir=configs.get("tl.dump_ir_path", "dump_ir")))
+        with tvm.transform.PassContext(opt_level=3, config=configs, instruments=instruments):
+            yield
 
 
 def _for_each_kernel(change: Callable[[Any], Any], mod: Any) -> Any:
