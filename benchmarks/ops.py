@@ -107,7 +107,7 @@ def launched_ops(records: Sequence[Record]) -> set[str]:
     """The ops of our kernels that passing cases launched. The case that lowered a kernel may be another one."""
     noted = (kernel for record in records for kernel in record.get("kernels", ()))
     ops_of = {kernel["key"]: kernel["ops"] for kernel in noted if "ops" in kernel}
-    passed = (case for case in results.latest(records).values() if case["outcome"] == "passed")
+    passed = (case for case in results.latest(records).values() if case.get("otherwise", case["outcome"]) == "passed")
     kernels = (kernel for case in passed for kernel in case.get("kernels", ()))
     keys = {kernel["key"] for kernel in kernels if kernel.get("launched") and kernel["backend"] == "ours"}
     return {op for key in keys for op in ops_of.get(key, ())}

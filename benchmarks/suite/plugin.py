@@ -20,6 +20,7 @@ import torch
 from benchmarks import timer
 from benchmarks.results import FAILURES, Record
 from benchmarks.suite import triage
+from benchmarks.suite.assertions import Place, place_of
 from benchmarks.suite.sampling import Candidate, Selection, case_seed, has_zero_tokens
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OUT_OF_MEMORY|OutOfMemoryError|_ALLOC_FAILED")
@@ -36,6 +37,8 @@ class Plugin:
         """The chosen cases of each function, in running order."""
         self.broken: dict[str, Record] = {}
         """Files that could not be collected."""
+        self.failed_at: Place | None = None
+        """Set with a result's `about`."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -102,6 +105,7 @@ class Plugin:
             self._result.update(_failure(outcome, f"{type(error).__name__}: {error}", trace))
             if about := triage.subject(error, self._root):
                 self._result["about"] = about
+                self.failed_at = place_of(error)
         return report
 
     @pytest.fixture

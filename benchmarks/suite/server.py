@@ -25,6 +25,7 @@ import torch
 from benchmarks import timer
 from benchmarks.results import Record
 from benchmarks.suite import card
+from benchmarks.suite.assertions import Dropped
 from benchmarks.suite.catalog import Group
 from benchmarks.suite.cuda_text import CudaText
 from benchmarks.suite.plugin import Plugin
@@ -133,16 +134,19 @@ class Server:
         self._recorder.start_case()
         self._cuda_text.was_read = False
         result = self._plugin.run(case, timing)
-        if result["outcome"] == "failed" and self._cuda_text.was_read and not result.get("fault"):
+        may_be_text = self._cuda_text.was_read or "about" in result
+        if result["outcome"] == "failed" and may_be_text and not result.get("fault"):
             result = self._run_past_the_text(case, timing, result)
         spoilt = result.get("fault") or result["outcome"] == "out-of-memory"
         return result, not spoilt and psutil.Process().memory_info().rss < _MOST_RESIDENT_BYTES
 
     def _run_past_the_text(self, case: str, timing: str, first: Record) -> Record:
-        with self._cuda_text.shown():
+        with self._cuda_text.shown(), Dropped() as dropped:
             second = self._plugin.run(case, timing)
+            while "about" in second and dropped.add(self._plugin.failed_at):
+                second = self._plugin.run(case, timing)
         if second["outcome"] in ("passed", "skipped"):
-            return {**first, "about": "cuda-source", "otherwise": second["outcome"]}
+            return {"about": "cuda-source", **first, "otherwise": second["outcome"]}
         return second if "about" in first else first
 
     def warm_up(self, timing: str) -> None:

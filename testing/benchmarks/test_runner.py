@@ -83,6 +83,15 @@ SUITE = {
             source = "import cutlass\\n@cute.kernel\\ndef add_one(values): pass"
             assert "__shfl_sync" in source
 
+        def look_for_cuda(source):
+            assert "__global__" in source
+            assert "threadIdx" in source
+
+        @pytest.mark.parametrize("value", [1, 2, 3])
+        def test_text_then_value(value):
+            look_for_cuda("import cutlass\\n@cute.kernel\\ndef add_one(values): pass")
+            assert value != 2
+
         @pytest.mark.benchmark
         def test_speed(benchmark_timer, benchmark_record):
             us = benchmark_timer(lambda: None)
@@ -132,6 +141,13 @@ def first_run(tmp_path_factory):
     return suite, out, *run("test", suite, out, *options)
 
 
+def test_a_wrong_value_is_found_behind_assertions_about_text(first_run):
+    cases = [first_run[3][f"test_text_then_value[{value}]"] for value in (1, 2, 3)]
+    excused = ("failed", "cuda-source", "passed")
+    endings = [(case["outcome"], case.get("about"), case.get("otherwise")) for case in cases]
+    assert endings == [excused, ("failed", None, None), excused]
+
+
 def test_every_kind_of_ending_is_recorded(first_run):
     _, _, status, cases = first_run
     assert status == EXIT_FAILED
@@ -175,7 +191,12 @@ def test_failures_can_be_run_again_alone(first_run, tmp_path):
     (suite / "mended").touch()
     _, cases = run("test", suite, tmp_path / "again.jsonl", "--failures-of", str(out), "--match", "^test_cases")
     outcomes = {name: case["outcome"] for name, case in cases.items()}
-    assert outcomes == {"test_crash": "passed", "test_hang": "passed", "two/test_broken.py": "error"}
+    assert outcomes == {
+        "test_text_then_value[2]": "failed",
+        "test_crash": "passed",
+        "test_hang": "passed",
+        "two/test_broken.py": "error",
+    }
 
 
 def test_a_run_resumes_and_seeds_each_case_the_same(first_run, tmp_path):
