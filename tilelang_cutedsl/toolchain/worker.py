@@ -15,6 +15,7 @@ import contextlib
 import ctypes
 import faulthandler
 import gc
+import importlib.util
 import os
 import pkgutil
 import select
@@ -49,7 +50,7 @@ def serve(descriptor: int, preload: str) -> NoReturn:
     inside = True
     leave_process_group()
     faulthandler.enable()
-    ctypes.CDLL(os.path.join(os.path.dirname(__file__), "no_driver.so"))
+    _hide_the_driver()
     requests = socket.socket(fileno=descriptor)
     lasting_temp = tempfile.gettempdir()
     scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="tilelang-cutedsl-")
@@ -68,6 +69,14 @@ def serve(descriptor: int, preload: str) -> NoReturn:
         requests.send(b"ready")
         _Server(requests).run()
     _exit_server(scratch)
+
+
+def _hide_the_driver() -> None:
+    """The library is found as a module would be, since an editable install keeps it apart from the sources."""
+    spec = importlib.util.find_spec("tilelang_cutedsl.toolchain.no_driver")
+    if spec is None:
+        raise ImportError("the native parts of tilelang-cutedsl are not built; install it with pip")
+    ctypes.CDLL(spec.origin)
 
 
 def leave_process_group() -> None:
