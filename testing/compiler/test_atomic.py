@@ -191,3 +191,22 @@ def test_a_bitwise_update_of_a_float_is_refused():
 
     with pytest.raises(UnsupportedError, match="no atomic or of f32"):
         emitted(kernel)
+
+
+def test_an_exchange_whose_result_is_unused():
+    @T.prim_func
+    def kernel(A: T.Tensor((1,), "uint32")):
+        with T.Kernel(1, threads=1):
+            T.call_extern("handle", "atomicExch", T.address_of(A[0]), 3)
+
+    assert instructions(kernel) == ["atom.relaxed.gpu.global.exch.b32"]
+
+
+def test_a_pointer_with_no_type_is_not_taken_for_one_to_bytes():
+    @T.prim_func
+    def kernel(A: T.Tensor((1,), "int32"), B: T.Tensor((1,), "int32"), which: T.int32):
+        with T.Kernel(1, threads=1):
+            T.call_extern("handle", "atomicAdd", T.Select(which == 0, T.address_of(A[0]), T.address_of(B[0])), 1000)
+
+    with pytest.raises(UnsupportedError, match=r"(?s)atomicAdd.*no element type.*test_atomic\.py:\d+"):
+        emitted(kernel)

@@ -178,7 +178,7 @@ def _instruction(operation: str, pointer: Pointer, value: Value, ordering: _Orde
     def operands(first: int) -> str:
         return registers(first, count) if count > 1 else f"${first}"
 
-    if not fetch and ordering.order in ("relaxed", "release"):  # `red` cannot acquire
+    if not fetch and operation != "exch" and ordering.order in ("relaxed", "release"):  # `red` cannot swap or acquire
         return ptx(f"red.{suffix} [$0], {operands(1)};", pointer, *pieces)
     code = f"atom.{suffix} {operands(0)}, [${count}], {operands(count + 1)};"
     return vector(*ptx_results(code, [(piece.type, piece.lanes) for piece in pieces], pointer, *pieces, memory=True))

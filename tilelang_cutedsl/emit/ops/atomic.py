@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import U32, DType
+from tilelang_cutedsl.dtypes import U8, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
@@ -16,11 +16,23 @@ _SCOPES = {"": {}, "_block": {"scope": "cta"}, "_system": {"scope": "sys"}}
 _BITWISE = ("and", "or", "xor")
 
 
+def _is_untyped(pointer: ir.Expr) -> bool:
+    """Such a pointer is emitted as one to bytes."""
+    match pointer:
+        case ir.Let():
+            return _is_untyped(pointer.body)
+        case ir.Var():
+            return pointer.pointee is None
+    return not (isinstance(pointer, ir.Call) and pointer.op == "tirx.address_of")
+
+
 def _target(emit: Expressions, call: ir.Call, operation: str, operands: int) -> DType:
     """The type of the element that the first argument points at."""
     if len(call.args) <= operands or call.args[0].dtype.kind != "handle":
         raise emit.unsupported(f"it takes a pointer and {operands} more argument{'s' * (operands != 1)}")
     dtype = emit.pointee(call.args[0])
+    if dtype == U8 and _is_untyped(call.args[0]):
+        raise emit.unsupported("the pointer has no element type; pass the address of a buffer's element")
     is_supported = dtype.bits >= (16 if operation == "cas" else 8) and not (dtype.is_float and operation in _BITWISE)
     if not is_supported or (operation in ("inc", "dec") and dtype != U32):
         raise emit.unsupported(f"there is no atomic {operation} of {dtype}")
