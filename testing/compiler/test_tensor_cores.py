@@ -219,6 +219,21 @@ def test_block_scaled_mma():
     }
 
 
+def test_a_fence_covers_only_the_threads_share_of_a_fragment():
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 64), "float32"), B: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            wide, narrow = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float16")
+            T.copy(A, wide)
+            T.warpgroup_fence_operand(wide)
+            T.warpgroup_fence_operand(wide, offset=8, num_regs=4)
+            T.copy(wide, narrow)
+            T.warpgroup_fence_operand(narrow, offset=8)
+            T.copy(narrow, B)
+
+    assert re.findall(r"fence_registers\(.*, (\d+)\)", emitted(kernel)) == ["32", "4", "12"]
+
+
 def test_descriptors_have_the_isas_layout(monkeypatch):
     """The address is in the second block of a cluster, whose rank must not reach the descriptor."""
     monkeypatch.setattr(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from itertools import product
 
@@ -85,6 +86,16 @@ def _wgmma(emit: Expressions, call: ir.Call) -> Code:
     return emit.call("wgmma", shape, ".".join(types), *operands, **keywords)
 
 
+def _within_array(emit: Expressions, buffer: ir.Expr, offset: ir.Expr, registers: int) -> int:
+    """For a fragment, TileLang counts the registers of all threads, though each thread holds only its share."""
+    if _within_array not in emit.state:
+        emit.state[_within_array] = {node.var: node.size for node in ir.walk(emit.kernel) if isinstance(node, ir.Alloc)}
+    if (size := emit.state[_within_array].get(buffer)) is None:
+        return registers
+    elements = size - (int(offset.value) if isinstance(offset, ir.Const) else 0)
+    return min(registers, math.ceil(elements * emit.pointee(buffer).bits / 32))
+
+
 @rule("tl.warpgroup_fence_operand")
 def _fence_registers(emit: Expressions, call: ir.Call) -> Code | None:
     type_name, buffer, offset, count = arguments(emit, call, 4)
@@ -92,7 +103,8 @@ def _fence_registers(emit: Expressions, call: ir.Call) -> Code | None:
     register = F32 if ptx_type(emit, type_name) == "f32" else U32
     if (emit.pointee(buffer) == F32) != (register == F32):
         start = Code(f"{start.atom}.view({emit.type(register)})")
-    return emit.call("fence_registers", start, emit.integer(count)) if emit.integer(count) > 0 else None
+    registers = _within_array(emit, buffer, offset, emit.integer(count))
+    return emit.call("fence_registers", start, registers) if registers > 0 else None
 
 
 @rule("tl.warpgroup_arrive")
