@@ -102,6 +102,28 @@ def test_standard_headers_can_be_included(constant, bits, compiled_units):
     assert len(compiled_units) == 1
 
 
+@pytest.mark.parametrize(
+    ("expression", "number"),
+    [("std::fabs(-3.f) * std::numeric_limits<std::uint8_t>::max()", 765), ("M_SQRT1_2", 0.5**0.5), ("lowest", -np.inf)],
+)
+def test_the_standard_librarys_functions_and_constants(expression, number):
+    source = f"""#include <limits>
+    constexpr float lowest = -INFINITY;
+    __device__ uint f(uint) {{ return __float_as_uint({expression}); }}"""
+    assert stored_constant(built(calling(source, "f", dtype="uint32"))) % 2**32 == np.float32(number).view(np.uint32)
+
+
+def test_the_address_of_a_vector_has_the_vectors_type():
+    source = "__device__ int size(uint4*) { return 16; } __device__ int size(uint*) { return 4; }"
+
+    @T.prim_func
+    def main(x: T.Tensor((2,), "uint32x4"), y: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1, prelude=source):
+            y[0] = T.call_extern("int32", "size", T.address_of(x[1]))
+
+    assert stored_constant(built(main)) == 16
+
+
 def test_a_long_function_inlines_at_every_call():
     source = """template <class T> __device__ void mix(T* v) {
       #pragma unroll

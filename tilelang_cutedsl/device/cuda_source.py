@@ -57,6 +57,8 @@ class Reference(NamedTuple):
     const: bool = False
     c_type: str = ""
     """By default, the CUDA backend's name for the elements."""
+    by_address: bool = False
+    """Pass a pointer to it instead: a `Pointer` cannot say that it points at vectors."""
 
 
 class _Wrapper(NamedTuple):
@@ -155,9 +157,10 @@ def _spell(argument: Any, addresses: list[Pointer]) -> str:
         case Pointer():
             addresses.append(argument)
             return f"(({c_type(argument.type)}*){_parameter(len(addresses) - 1)})"
-        case Reference(pointer, lanes, const, name):
+        case Reference(pointer, lanes, const, name, by_address):
             addresses.append(pointer)
-            return f"(*({'const ' * const}{name or c_type(pointer.type, lanes)}*){_parameter(len(addresses) - 1)})"
+            pointee = "const " * const + (name or c_type(pointer.type, lanes))
+            return f"({'' if by_address else '*'}({pointee}*){_parameter(len(addresses) - 1)})"
     value = as_value(argument)
     if value.type is boolean and value.lanes > 1:
         value = u16(value)

@@ -17,6 +17,7 @@ from typing import Any
 
 from tilelang_cutedsl.device.trace import Target
 from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.maths import EXACT, LIBRARY
 
 _LTO = "--dlink-time-opt"
 _WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long"}
@@ -42,23 +43,53 @@ _ASKS_FOR_HEADERS = re.compile(
 _USUAL_HEADERS = ("reduce.h", "scan.h", "ldsm.h", "threadblock_swizzle.h", "debug.h")
 _TYPE_HEADERS = {"fp8_e": "tl_templates/cuda/cuda_fp8.h", "fp4_e": "tl_templates/cuda/cuda_fp4.h", "_fp6": "cuda_fp6.h"}
 _OTHER_HEADERS = ("intrin.h", "atomic.h", "math.h", "barrier.h", "copy.h", "copy_sm90.h", "cluster.h", "cuda_fp8.h")
-# NVRTC has no host library. What device code can use of these is built in, or is among the constants below.
+_FROM_LIBCUDACXX = ("cmath", "cstddef", "cstring", "type_traits", "limits", "utility", "array", "tuple", "bit")
+# As under nvcc, `std::exp` is CUDA's own `exp`. A name that `std` does not declare is then looked for in libcu++.
+_STANDARD_LIBRARY = "\n".join(
+    [
+        *(f"#include <cuda/std/{name}>" for name in ("cstdint", *_FROM_LIBCUDACXX)),
+        "namespace std {",
+        *(f"using ::{name};" for name in (*LIBRARY, *EXACT)),
+        "using namespace ::cuda::std;",
+        "}",
+    ]
+)
+_USES_STANDARD_LIBRARY = re.compile(r"(?<!cuda::)\bstd\b")
+# NVRTC has no host library. What device code can use of these is built in, is above, or is among the constants below.
 _STANDARD_HEADERS = {
     **dict.fromkeys(("stdint.h", "stddef.h", "stdio.h", "stdlib.h", "string.h", "assert.h", "math.h"), ""),
     **dict.fromkeys(("cstddef", "cstdio", "cstdlib", "cstring", "cassert", "cmath", "type_traits"), ""),
     **dict.fromkeys(("float.h", "cfloat", "limits.h", "climits", "cuda.h", "cuda_runtime.h"), ""),
+    **dict.fromkeys(("stdbool.h", "inttypes.h", "cinttypes", "algorithm", *_FROM_LIBCUDACXX), ""),
     "cstdint": f"namespace std {{ {' '.join(f'using ::{name};' for name in _INTEGERS)} }}\n",
 }
 _CONSTANTS = "".join(
     f"#ifndef {name}\n#define {name} {value}\n#endif\n"
     for name, value in {
-        "INFINITY": "__int_as_float(0x7f800000)",
-        "NAN": "__int_as_float(0x7fc00000)",
-        "M_PI": repr(math.pi),
+        "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+        "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+        "HUGE_VALF": "INFINITY",
+        "HUGE_VAL": "((double)INFINITY)",
+        # C's mathematical constants. Each is the nearest double.
+        "M_E": math.e,
+        "M_LOG2E": math.log2(math.e),
+        "M_LOG10E": math.log10(math.e),
+        "M_LN2": math.log(2),
+        "M_LN10": math.log(10),
+        "M_PI": math.pi,
+        "M_PI_2": math.pi / 2,
+        "M_PI_4": math.pi / 4,
+        "M_1_PI": 1 / math.pi,
+        "M_2_PI": 2 / math.pi,
+        "M_2_SQRTPI": 2 / math.sqrt(math.pi),
+        "M_SQRT2": math.sqrt(2),
+        "M_SQRT1_2": math.sqrt(0.5),
         "FLT_MAX": "0x1.fffffep127f",
         "FLT_MIN": "0x1p-126f",
         "FLT_EPSILON": "0x1p-23f",
         "DBL_MAX": sys.float_info.max.hex(),
+        "DBL_MIN": sys.float_info.min.hex(),
+        "DBL_EPSILON": sys.float_info.epsilon.hex(),
         "INT_MAX": "0x7fffffff",
         "INT_MIN": "(-INT_MAX - 1)",
         "UINT_MAX": "0xffffffffu",
@@ -87,7 +118,7 @@ def compile_unit(unit: str, target: Target, flags: Sequence[str], lto: bool) -> 
     logs = []
     for preamble in _preambles(unit):
         try:
-            return _compile(f"{preamble}\n{_CONSTANTS}{unit}", options)
+            return _compile(f"{preamble}\n{_CONSTANTS}using ulong = unsigned long;\n{unit}", options)
         except RejectedError as error:
             logs += [str(error)] * (preamble is not _TYPEDEFS)
     raise RejectedError(min(logs, key=lambda log: log.count("error")))
@@ -102,7 +133,10 @@ def _preambles(unit: str) -> Iterator[str]:
     for extra in ((), _OTHER_HEADERS):
         headers = [f"tl_templates/cuda/{name}" for name in ("nvrtc_std.h", *_USUAL_HEADERS, *extra)]
         headers += [header for mention, header in _TYPE_HEADERS.items() if mention in unit]
-        yield "\n".join(f"#include <{header}>" for header in headers)
+        preamble = "\n".join(f"#include <{header}>" for header in headers)
+        yield preamble
+        if _USES_STANDARD_LIBRARY.search(unit):
+            yield f"{preamble}\n{_STANDARD_LIBRARY}"
 
 
 def _options(target: Target) -> list[str]:
@@ -114,7 +148,7 @@ def _options(target: Target) -> list[str]:
     }
     return [
         f"--gpu-architecture={target.arch}",
-        *("--std=c++20", "--device-as-default-execution-space", "--disable-warnings"),
+        *("--std=c++20", "--device-as-default-execution-space", "--device-int128", "--disable-warnings"),
         *["--use_fast_math"] * target.fast_math,
         *(f"--{name}={str(on).lower()}" for name, on in switches.items()),
         *["--generate-line-info"] * target.line_info,

@@ -94,6 +94,8 @@ def _c_argument(emit: Expressions, arg: ir.Expr, by_value: bool) -> Code | ir.Ex
             return f"({name}){int(arg.value) % 2**64}ull" if abs(arg.value) >= 2**63 else f"({name}){int(arg.value)}"
         case ir.Var(scope="grid_constant"):
             return emit.call("Reference", arg, const=True, c_type="CUtensorMap")
+        case ir.Call(op="tirx.address_of", args=(element,)) if element.dtype.lanes > 1:
+            return emit.call("Reference", arg, element.dtype.lanes, by_address=True)
         case ir.Load() if not by_value and _has_address(arg):
             readonly = any(param.readonly for param in emit.kernel.params if param.var is arg.buffer)
             place = emit.offset(emit.pointer(arg.buffer, arg.dtype), arg.index)
