@@ -65,13 +65,14 @@ def _apply(name: str, value: Value, to: Type) -> Value:
 
 
 def _to_tf32(value: Value) -> Value:
-    """As in CUTLASS, half a step is added, and whatever reads the result ignores the low bits. A NaN stays one."""
+    """As in CUTLASS, half a step is added, and whatever reads a scalar ignores the low bits. A NaN stays one."""
     bits = reinterpret(f32(value), u32)
     if value.type in (f16, bf16):  # they fit exactly
         return reinterpret(bits, tf32)
     magnitude = bits & 0x7FFFFFFF
     special = select(magnitude > 0x7F800000, bits | 0x400000, bits)
-    return reinterpret(select(magnitude < 0x7F800000, bits + 0x1000, special), tf32)
+    rounded = select(magnitude < 0x7F800000, bits + 0x1000, special)
+    return reinterpret(rounded & 0xFFFFE000 if value.lanes > 1 else rounded, tf32)  # vector arithmetic reads them all
 
 
 def _resize(value: Value, to: Type) -> Value:

@@ -6,14 +6,14 @@ from tilelang_cutedsl.device.control import choose, loop, when
 from tilelang_cutedsl.device.indices import thread_idx
 from tilelang_cutedsl.device.pointers import Pointer, variable
 from tilelang_cutedsl.device.reduce import COMBINE
-from tilelang_cutedsl.device.values import Operand, Type, Value, i32, select, u32
+from tilelang_cutedsl.device.values import Operand, Type, Value, e8m0, i32, select, u32
 from tilelang_cutedsl.device.warp import WARP_SIZE, shfl, shfl_down, shfl_up
 
 __all__ = ["scan", "scan_2d"]
 
 
 def _identity(kind: str, type: Type) -> Value:
-    if kind == "sum" or type.kind in ("uint", "bool"):
+    if kind == "sum" or type.kind in ("uint", "bool") or type is e8m0:  # these have no negative values
         return type(0)
     return type(float("-inf") if type.kind == "float" else -(1 << type.bits - 1))
 

@@ -113,7 +113,7 @@ def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value
 
 
 def _compare(signed: int, unsigned: int, floating: int, a: Value, b: Value) -> Value:
-    if a.type.is_packed:
+    if a.type.is_packed or a.type is tf32:
         wide = f32 if a.type.kind == "float" else i32
         a, b = wide(a), wide(b)
     if would_flush(f16 if a.type is bf16 and trace.current().sm >= 90 else a.type):
@@ -127,12 +127,16 @@ def _rule(function: Callable[..., Value], *names: Any) -> Callable[[Value, Value
     return functools.partial(function, *names)
 
 
-_add = _rule(_binary, "arith.addi", "llvm.add", "llvm.fadd")
 _subtract = _rule(_binary, "arith.subi", "llvm.sub", "llvm.fsub")
 _multiply = _rule(_binary, "arith.muli", "llvm.mul", "llvm.fmul")
 _xor = _rule(_binary, "llvm.xor", "llvm.xor", None)
 _shift_left = _rule(_binary, "llvm.shl", "llvm.shl", None)
 _shift_right = _rule(_binary, "llvm.ashr", "llvm.lshr", None)
+
+
+def _add(a: Value, b: Value) -> Value:
+    """A sum of booleans is true if either is, where one bit would wrap."""
+    return _binary("arith.addi", "llvm.or" if a.type is boolean else "llvm.add", "llvm.fadd", a, b)
 
 
 def _and(a: Value, b: Value) -> Value:
@@ -274,6 +278,8 @@ def _float_bits(value: float, type: Type) -> int:
     bits = _pack("f", "I", value)
     if type is f16:
         return _pack("e", "H", struct.unpack("f", struct.pack("I", bits))[0])
+    if type is tf32:  # a tie goes away from zero, as in a conversion
+        return (bits | 0x400000 if value != value else bits + 0x1000) & 0xFFFFE000
     if type is bf16:
         return bits >> 16 | 0x40 if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return bits

@@ -35,7 +35,7 @@ FULL_MASK = 0xFFFFFFFF
 def _shuffle(mode: str, value: Operand, lane: Operand, width: Operand = WARP_SIZE, mask: Operand = FULL_MASK) -> Value:
     value = as_value(value)
     # PTX packs the segment mask above the last lane that may be read, which for `up` is the first.
-    bounds = (WARP_SIZE - width) << 8 | (0 if mode == "up" else 31)  # type: ignore[operator]
+    bounds = (WARP_SIZE - i32(width)) << 8 | (0 if mode == "up" else 31)
     name, members, source, clamp = f"llvm.nvvm.shfl.sync.{mode}.i32", u32(mask).raw, i32(lane).raw, i32(bounds).raw
     words = [Value(trace.intrinsic(name, "i32", members, word.raw, source, clamp), u32) for word in words_of(value)]
     return from_words(words, value.type, value.lanes)

@@ -197,6 +197,10 @@ class Expressions:
             op = "//" if op == "div" else "%"
         elif op in ("div", "rem") and dtype.is_float:
             op = "/" if op == "div" else "fmod"
+        elif op in ("<<", ">>") and dtype.bits < 32 and not _is_below(node.b, dtype.bits):
+            # C shifts narrow lanes in 32 bits, so a count past their width has a result. In LLVM it has none.
+            wide = I32.with_lanes(dtype.lanes)
+            return self.cast(infix(self.value(node.a, wide), op, self.value(node.b, wide)), wide, dtype)
         a, b = self._pair(node.a, node.b)
         return infix(a, op, b) if op in OPERATORS else self.call(op, a, b)
 
@@ -236,6 +240,15 @@ def _stored(dtype: DType) -> DType:
 
 def _is_constant(value: ir.Expr) -> bool:
     return isinstance(value.value if isinstance(value, ir.Broadcast) else value, ir.Const)
+
+
+def _is_below(value: ir.Expr, limit: int) -> bool:
+    match value:
+        case ir.Const(value=count) | ir.Broadcast(value=ir.Const(value=count)):
+            return count < limit
+        case ir.Ramp(base=ir.Const(value=first), stride=ir.Const(value=stride)):
+            return max(first, first + stride * (value.dtype.lanes - 1)) < limit
+    return False
 
 
 def _literal(constant: ir.Const) -> Code:

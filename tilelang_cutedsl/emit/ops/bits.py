@@ -75,7 +75,8 @@ def _leading_zeros(emit: Expressions, call: ir.Call) -> Code | None:
 
 @extern("__dp4a")
 def _dp4a(emit: Expressions, call: ir.Call) -> Code | None:
-    word = U32 if call.args and call.args[0].dtype.element == U32 else I32
+    first = call.args[0].dtype if call.args else I32
+    word = U32 if first.kind == "uint" and first.bits * first.lanes >= 32 else I32
     return _built_in("dp4a", word, (word, word, word))(emit, call)
 
 

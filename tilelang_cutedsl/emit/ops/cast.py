@@ -93,6 +93,8 @@ def _register_bit_casts() -> None:
 def _as_result(emit: Expressions, call: ir.Call, word: Code) -> Code:
     """C's packed types are not TIR's, so the call may declare any type of the same size."""
     to = call.dtype
+    if to in (I64, U64):
+        return emit.cast(emit.call("reinterpret", word, U32), U32, to)
     if to.bits * to.lanes != 32:
         raise emit.unsupported(f"it gives 32 bits, which {to} is not")
     return emit.call("reinterpret", word, to)
@@ -102,9 +104,11 @@ def _as_result(emit: Expressions, call: ir.Call, word: Code) -> Code:
 def _pack_halves(emit: Expressions, call: ir.Call) -> Code:
     expect_arguments(emit, call, 2)
     low, high = call.args
-    if low.dtype != high.dtype or low.dtype not in (F16, BF16):
-        raise emit.unsupported("it needs two float16 or two bfloat16 values")
-    return _as_result(emit, call, emit.call("vector", emit.value(low), emit.value(high)))
+    if any(part.dtype.lanes > 1 or part.dtype.kind in ("handle", "void") for part in call.args):
+        raise emit.unsupported("it needs two numbers")
+    named = BF16 if "bfloat" in call.op else F16
+    half = low.dtype if low.dtype == high.dtype and low.dtype in (F16, BF16) else named
+    return _as_result(emit, call, emit.call("vector", emit.value(low, half), emit.value(high, half)))
 
 
 def _convert_pair(to: DType) -> Rule:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, BOOL, F16, F32, F64, I32, DType
+from tilelang_cutedsl.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType
 from tilelang_cutedsl.emit.code import Code, infix
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
@@ -50,10 +50,19 @@ def _float(call: ir.Call) -> DType:
     return _first(call) if _first(call).is_float else F64
 
 
+def _as_word(value: ir.Expr) -> ir.Expr:
+    """In CUDA C, four bytes or eight nibbles are one `int` or `uint`."""
+    dtype = value.dtype
+    if not dtype.is_integer or dtype.bits > 8 or dtype.bits * dtype.lanes != 32:
+        return value
+    return ir.Call(I32 if dtype.kind == "int" else U32, "tirx.reinterpret", (value,))
+
+
 def operands(emit: Expressions, call: ir.Call, types: Sequence[DType]) -> list[Code]:
     """The call's leading arguments as `types`, each with the call's lanes."""
     codes = []
-    for argument, dtype in zip(call.args, types, strict=False):
+    for given, dtype in zip(call.args, types, strict=False):
+        argument = _as_word(given) if call.dtype.lanes == 1 else given
         if argument.dtype.kind in ("handle", "void") or argument.dtype.lanes not in (1, call.dtype.lanes):
             raise emit.unsupported(f"it cannot take an argument of type {argument.dtype} and give {call.dtype}")
         code = emit.expr(argument) if argument.dtype.element == dtype else emit.value(argument, dtype)
@@ -138,6 +147,7 @@ def _register_library() -> None:
         extern(name)(_function(function, count, _overloaded))
         extern(f"{name}f")(_function(function, count, _always(F32)))
         extern(f"h{name}")(_function(function, count, _half))
+        extern(f"__{name}", f"__{name}ll")(_function(function, count, _result))  # TileLang's names for it on integers
         # These stay ops for the types that CUDA has no name for, such as FP8. TIR's `round` breaks ties to even.
         rule(f"tirx.{name}")(_function("rint" if name == "round" else function, count, _result))
     for name in APPROXIMATE:

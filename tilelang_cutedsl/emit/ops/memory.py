@@ -70,7 +70,8 @@ def _load_readonly(emit: Expressions, call: ir.Call) -> Code:
     element = call.args[0]
     if not isinstance(element, ir.Load):
         raise emit.unsupported("it takes an element of a buffer")
-    if element.index.dtype.lanes > 1 or element.dtype.bits * element.dtype.lanes < 8:
+    bits = element.dtype.bits * element.dtype.lanes
+    if element.index.dtype.lanes > 1 or bits < 8 or bits & (bits - 1):
         return emit.expr(element)
     return emit.call("load_readonly", ir.Call(HANDLE, "tirx.address_of", (element,)), element.dtype.lanes)
 

@@ -26,6 +26,8 @@ _PAIRS = {"bf16x2": BF16, "fp16x2": F16, "f32x2": F32}
 @rule(*(f"tl.warp_reduce_{kind}" for kind in ("sum", "max", "min", "bitand", "bitor")))
 def _warp_reduce(emit: Expressions, call: ir.Call) -> Code:
     kind = call.op.removeprefix("tl.warp_reduce_").removeprefix("bit")
+    if kind in ("and", "or") and call.args[0].dtype.is_float:
+        raise emit.unsupported(f"it needs integers, not {call.args[0].dtype}")
     return emit.cast(emit.call("warp_reduce", kind, call.args[0]), call.args[0].dtype, call.dtype)
 
 

@@ -9,6 +9,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import BOOL, I32, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.emit.ops.math import expect_arguments
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 
 _COLLECTIVE = re.compile("sync|reduce", re.IGNORECASE)
@@ -24,6 +25,8 @@ def mask_keyword(mask: ir.Expr) -> dict[str, Any]:
 
 def _shuffle(function: str) -> Rule:
     def emit_shuffle(emit: Expressions, call: ir.Call) -> Code:
+        if len(call.args) not in (3, 4):
+            raise emit.unsupported("it takes a mask, a value, a lane and an optional width")
         mask, value, lane, *width = call.args
         if width and isinstance(width[0], ir.Const) and width[0].value == 32:
             width = []
@@ -36,6 +39,7 @@ def _shuffle(function: str) -> Rule:
 
 def _masked(function: str, result: DType) -> Rule:
     def emit_masked(emit: Expressions, call: ir.Call) -> Code:
+        expect_arguments(emit, call, 2)
         return emit.cast(emit.call(function, call.args[1], **mask_keyword(call.args[0])), result, call.dtype)
 
     return emit_masked
