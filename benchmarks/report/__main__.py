@@ -30,6 +30,7 @@ def render(records: Sequence[Record], full: bool) -> str:
         rates = [record["gb_per_s"] for record in records if record["kind"] == "copy"]
         rate = median(rates) if rates else None
         sections["Kernel speed"] = speed.overall(rows)
+        sections["With TILELANG_CUTEDSL_TUNE=1"] = speed.tuned(rows)
         sections["Families"] = [f"Copy rate: {number(rate, '.0f', ' GB/s')}.", "", *speed.families(rows, rate)]
         sections["Cases" if full else "Worst cases"] = speed.cases(rows, None if full else WORST_CASES)
     body = [line for title, lines in sections.items() if lines for line in (f"## {title}", "", *lines)]

@@ -44,10 +44,11 @@ class Row:
 def rows_of(records: Sequence[Record]) -> list[Row]:
     found: dict[tuple[str, str, int], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
-        if record["phase"] == "time" and record["outcome"] == "passed":
+        if record["phase"] in ("time", "tuned") and record["outcome"] == "passed":
+            backend = "tuned" if record["phase"] == "tuned" else record["backend"]
             for index, timing in enumerate(record.get("timings", ())):
                 if "label" in timing:  # the others time a reference
-                    found[record["suite"], record["case"], index][record["backend"]].append(timing)
+                    found[record["suite"], record["case"], index][backend].append(timing)
     rows = []
     for (suite, case, _), by_backend in sorted(found.items()):
         timings = [timing for repeats in by_backend.values() for timing in repeats]
@@ -87,6 +88,21 @@ def overall(rows: Sequence[Row]) -> list[str]:
     noises = [noise for row in rows for noise in row.noise.values()]
     high = quantiles(noises, n=20, method="inclusive")[-1] if len(noises) > 1 else noises[0]
     return [*table(header, lines), f"Noise of a repeat: median {median(noises):.1%}, 95th percentile {high:.1%}.", ""]
+
+
+def tuned(rows: Sequence[Row]) -> list[str]:
+    """The default build's time over that with TILELANG_CUTEDSL_TUNE=1."""
+    gains = [(row.us["ours"] / row.us["tuned"], row) for row in rows if {"ours", "tuned"} <= row.us.keys()]
+    if not gains:
+        return []
+    gains.sort(key=lambda pair: -pair[0])
+    ratios = [gain for gain, _ in gains]
+    spread = [f"{value:.3f}x" for value in (geometric_mean(ratios), ratios[-1], ratios[0])]
+    changed = [[f"{gain:.3f}x", row.family, row.label] for gain, row in gains if abs(gain - 1) > 0.03]
+    return [
+        *table(["timings", "geometric mean", "worst", "best"], [[len(ratios), *spread]]),
+        *(table(["over the default", "family", "timing"], changed) if changed else []),
+    ]
 
 
 def by_family(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -59,6 +59,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if name == "bench":
             add("--repeats", type=int, default=1, help="timing passes; 0 only checks that the cases run")
             add("--timer", choices=("cupti", "events"), default="cupti")
+            add("--tune", action="store_true", help="then time each function's first case with TILELANG_CUTEDSL_TUNE=1")
     return parser.parse_args(argv)
 
 
@@ -122,6 +123,8 @@ def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: ar
             if repeat == 0:
                 runner.measure_copy_rate()
             runner.run_alone(Phase("compile"), Phase("time", arguments.timer, repeat))
+        if arguments.tune:
+            runner.run_alone(Phase("compile"), Phase("tuned", arguments.timer, tunes=True))
 
 
 def list_cases(runner: Runner, selections: dict[Group, Selection], arguments: argparse.Namespace) -> None:

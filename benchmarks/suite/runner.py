@@ -24,6 +24,10 @@ class Phase:
     name: str
     timing: str = "once"
     repeat: int = 0
+    tunes: bool = False
+
+    def takes(self, job: Job) -> bool:
+        return not self.tunes or (job.backend == "ours" and job.round == 0)
 
     def key(self, job: Job) -> Key:
         return Key(job.group.name, job.case, job.backend, self.name, self.repeat)
@@ -88,7 +92,7 @@ class Runner:
 
     def run_alone(self, after: Phase, phase: Phase) -> None:
         """Run the cases that passed in `after` one at a time, each under its backends in turn."""
-        passed = [job for job in self.jobs if self._journal.outcome(after.key(job)) == "passed"]
+        passed = [job for job in self.jobs if phase.takes(job) and self._journal.outcome(after.key(job)) == "passed"]
         # Hashing the backend with the case keeps any one backend from always going first.
         passed.sort(key=lambda j: (j.round, j.group.name, j.case, case_seed(j.case + j.backend, phase.repeat)))
         jobs = self._unfinished(passed, phase)
@@ -145,7 +149,7 @@ class Runner:
         start = time.monotonic()
         try:
             worker = worker or self._nurseries[job.backend].worker(job.group)
-            result, fit = worker.ask("run", job.case, phase.timing, limit_s=self._limit_s)
+            result, fit = worker.ask("run", job.case, phase.timing, phase.tunes, limit_s=self._limit_s)
             if result.get("traceback") is not None and (output := worker.output().strip(".FEsx\n")):
                 result["output"] = output
         except Lost as lost:

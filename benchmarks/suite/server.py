@@ -127,8 +127,10 @@ class Server:
     def _note(self, note: Note) -> None:
         self._send("kernel", dict(note))
 
-    def run(self, case: str, timing: str) -> tuple[Record, bool]:
+    def run(self, case: str, timing: str, tunes: bool) -> tuple[Record, bool]:
         """The case's result, and whether this process is fit for another."""
+        if tunes:
+            os.environ["TILELANG_CUTEDSL_TUNE"] = "1"
         if not self._pretending:
             card.release()
         self._recorder.start_case()

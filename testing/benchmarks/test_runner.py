@@ -95,7 +95,8 @@ SUITE = {
         @pytest.mark.benchmark
         def test_speed(benchmark_timer, benchmark_record):
             us = benchmark_timer(lambda: None)
-            benchmark_record(kernel="k", operation="fwd", params={}, time_us=us, bandwidth_gbs=14 / us)
+            name = "tuned" if os.environ.get("TILELANG_CUTEDSL_TUNE") else "k"
+            benchmark_record(kernel=name, operation="fwd", params={}, time_us=us, bandwidth_gbs=14 / us)
     """,
     "kernels/test_kernel.py": """
         import tilelang, tilelang.language as T, torch
@@ -237,10 +238,15 @@ def test_the_published_protocol_uses_the_suites_event_timer(tmp_path):
     assert "test_crash" not in cases
 
 
-def test_benchmarks_compile_first_and_are_then_timed(tmp_path):
+def test_benchmarks_compile_first_and_are_then_timed_and_tuned(tmp_path):
     out = tmp_path / "out.jsonl"
-    run("bench", write_suite(tmp_path), out, "--match", "test_cases", "--repeats", "2")
+    run("bench", write_suite(tmp_path), out, "--match", "test_cases", "--repeats", "2", "--tune", "--backend", "ours")
     cases = [case for key, case in results.latest(results.read([out])).items() if "test_speed" in key.case]
     timing = {"us": 3.5, "noise": 0.0, "method": "cupti", "label": "k/fwd", "gb_per_s": 4.0}
     passes = [(case["phase"], case["repeat"], case.get("timings")) for case in cases]
-    assert passes == [("compile", 0, None), ("time", 0, [timing]), ("time", 1, [timing])]
+    assert passes == [
+        ("compile", 0, None),
+        ("time", 0, [timing]),
+        ("time", 1, [timing]),
+        ("tuned", 0, [{**timing, "label": "tuned/fwd"}]),
+    ]

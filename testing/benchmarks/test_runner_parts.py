@@ -136,6 +136,7 @@ def test_the_report_compares_like_with_like():
             {"kind": "copy", "card": "card", "gb_per_s": 2000},
             *(timed("a", "ours", 10), timed("a", "cuda", 80), timed("b", "ours", 10), timed("b", "cuda", 5)),
             timed("only ours", "ours", 1),
+            {**timed("a", "ours", 8), "phase": "tuned"},
             *(compiled("ours", 0.4), compiled("cuda", 2.9)),
             *(record("c", backend, "test", "failed", error="both") for backend in ("ours", "cuda")),
             record("d", "ours", "test", "failed", error="text", about="cuda-source"),
@@ -144,6 +145,7 @@ def test_the_report_compares_like_with_like():
         full=False,
     )
     assert "| all | cuda | 2 | 1 | 2.000x | 0.500x | 8.000x | 1 | 1 |" in text
+    assert "| 1 | 1.250x | 1.250x | 1.250x |" in text
     assert "| tk cast | 3 | 2.00x | - | 1000 | 500 | 50% |" in text
     assert "| tk | cuda | 1 | 3.00 | 8% | 6.00x over 1 kernels |" in text
     assert "| tk | test | ours | 1 | 0 | 0 | 1 | 1 | 1 |" in text
