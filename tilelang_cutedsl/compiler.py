@@ -44,7 +44,8 @@ def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
     folders = includes.search_path(options)
 
     def emit_module() -> str:
-        kernels = ir.read_module(lowered.device, lowered.func, folders)
+        alignments = host.checked_alignments(lowered.func, lowered.host, lowered.device)
+        kernels = ir.read_module(lowered.device, lowered.func, alignments, folders)
         return emit.emit_module(passes.legalize(kernels, options), options)
 
     try:

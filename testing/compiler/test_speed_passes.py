@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import tilelang.language as T
 from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
@@ -59,6 +60,45 @@ def test_wide_divisions_are_exact_and_inline():
     assert " // B[" in emitted(shapes.divide)
     assert not re.search(r"\b(div|rem)\.[su]64", built(shapes.divide).ptx)
     assert "div.s64" in built(shapes.divide, "sm_89").ptx
+
+
+@pytest.mark.parametrize(("name", "may_move"), shapes.CHECKED_ROWS.items())
+def test_loads_move_above_assertions_unless_a_turn_depends_on_an_earlier_one(name, may_move):
+    func, (arguments, answers) = shapes.checked_rows()[name], shapes.checked_rows_case(name)
+    run_on_cpu(func, *arguments)
+    np.testing.assert_array_equal(np.hstack(arguments[:2]), np.hstack(answers))
+    assert ("tl.load_now(" in emitted(func)) == may_move
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "int32", "int64"])
+def test_moved_loads_stay_above_the_first_branch(dtype):
+    before, after = disassemble(built(shapes.checked_rows(dtype)["copy"]).cubin).split(" BRA ", 1)
+    assert (before.count("LDG"), after.count("LDG")) == (8, 0)
+
+
+@pytest.mark.parametrize(("zero_first", "alignment", "stores"), [(True, 16, ["128", "128"]), (False, 8, ["64", "64"])])
+def test_accesses_merge_up_to_the_alignment_that_the_launcher_checks(zero_first, alignment, stores):
+    kernel = tilelang_cutedsl.compile(shapes.narrow_in_halves(zero_first), arch="sm_90a")
+    assert kernel.parameters[1].alignment == alignment
+    assert re.findall(r"STG\.E\.(\d+)", disassemble(kernel.cubin)) == stores
+
+
+def test_an_address_that_the_host_computes_is_promised_nothing():
+    @T.prim_func
+    def fill(X: T.Tensor((1024,), "float32"), Y: T.Tensor((512,), "float32"), start: T.int32):
+        tail = T.make_tensor(T.address_of(X[start]), (512,), "float32")
+        with T.Kernel(1, threads=128):
+            T.copy(tail, Y)
+
+    assert re.findall(r"tensor_argument\((\w+).*alignment=(\d+)", emitted(fill)) == [("Y", "16")]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_absolute_maximum_ignores_nan_and_subtracts_nothing(dtype):
+    (x, answer), y = shapes.magnitudes_case(dtype), np.ones(64, dtype)
+    run_on_cpu(shapes.largest_magnitudes(dtype), x, y)
+    assert y.tobytes() == answer.tobytes()
+    assert not re.search(r"\b(sub|neg)\.(rn\.)?f", built(shapes.largest_magnitudes(dtype)).ptx)
 
 
 @pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")

@@ -35,6 +35,31 @@ def test_register_arrays_and_predicated_branches():
     assert tilelang.compile(shapes.histogram_and_runner_up, out_idx=1)(on_card(x)).tolist() == answer
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("name", shapes.CHECKED_ROWS)
+def test_loads_around_assertions(name, dtype):
+    (x, y, limit), answers = shapes.checked_rows_case(name, dtype)
+    x, y = on_card(x), on_card(y)
+    tilelang.compile(shapes.checked_rows(dtype)[name])(x, y, limit)
+    assert [x.tolist(), y.tolist()] == [answer.tolist() for answer in answers]
+
+
+@pytest.mark.parametrize(("zero_first", "offset"), [(True, 0), (False, 4)])
+def test_stores_at_the_least_alignment_that_is_accepted(zero_first, offset):
+    x, y = torch.randn(64, 8, device="cuda"), torch.ones(offset + 1024, dtype=torch.float16, device="cuda")
+    y = y[offset:].view(2, 64, 8)
+    tilelang.compile(shapes.narrow_in_halves(zero_first))(x, y)
+    assert torch.equal(y[0], x.half())
+    assert (y[1] == (0 if zero_first else 1)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_absolute_maxima(dtype):
+    x, answer = shapes.magnitudes_case(dtype)
+    y = tilelang.compile(shapes.largest_magnitudes(dtype), out_idx=1)(on_card(x))
+    assert y.cpu().numpy().tobytes() == answer.tobytes()
+
+
 def test_wide_divisions():
     a, b, answer = map(on_card, shapes.division_case())
     assert torch.equal(tilelang.compile(shapes.divide, out_idx=2)(a, b), answer)

@@ -93,3 +93,144 @@ def division_case():
     ua, ub = a.view(np.uint64), b.view(np.uint64)
     rest = np.fmod(a, b)
     return a, b, np.stack([a // b, a % b, (a - rest) // b, rest, (ua // ub).view(np.int64), (ua % ub).view(np.int64)])
+
+
+def checked_rows(dtype="int32", width=8):
+    """Loops that assert something of what they load, by their names in CHECKED_ROWS."""
+
+    def kernel(step):
+        @T.prim_func
+        def checked(X: T.Tensor((64, width + 1), dtype), Y: T.Tensor((64, width), dtype), limit: T.int32):
+            with T.Kernel(1, threads=64):
+                row, place = T.get_thread_binding(), T.alloc_var("int32", init=0)
+                for k in T.unroll(width):
+                    step(X, Y, row, k, place, limit)
+
+        return checked
+
+    @T.macro
+    def copy(X, Y, row, k, place, limit):
+        value = X[row, k]
+        T.device_assert(value >= 0)
+        Y[row, k] = value + 1
+
+    @T.macro
+    def guarded(X, Y, row, k, place, limit):
+        if k < limit:
+            value = X[row, k]
+            T.device_assert(value >= 0)
+            Y[row, k] = value + 1
+
+    @T.macro
+    def in_place(X, Y, row, k, place, limit):
+        value = X[row, k]
+        T.device_assert(value >= 0)
+        X[row, k] = value + 1
+
+    @T.macro
+    def carried(X, Y, row, k, place, limit):
+        value = X[row, k]
+        T.device_assert(value >= 0)
+        X[row, k + 1] = value + 1
+
+    @T.macro
+    def same_place(X, Y, row, k, place, limit):
+        value = X[row, k // 2]
+        T.device_assert(value >= 0)
+        X[row, k // 2] = value + 1
+
+    @T.macro
+    def stored_first(X, Y, row, k, place, limit):
+        X[row, k] = T.cast(limit, dtype)
+        value = X[row, k]
+        T.device_assert(value >= 0)
+        Y[row, k] = value
+
+    @T.macro
+    def chased(X, Y, row, k, place: T.Ref, limit):
+        value = X[row, place]
+        T.device_assert(value >= 0)
+        Y[row, k] = value
+        place = T.cast(value, "int32")
+
+    @T.macro
+    def left_early(X, Y, row, k, place, limit):
+        value = X[row, k]
+        T.device_assert(value >= 0)
+        if k == limit:
+            T.loop_break()
+        Y[row, k] = value + 1
+
+    steps = (copy, guarded, in_place, carried, same_place, stored_first, chased, left_early)
+    return dict(zip(CHECKED_ROWS, map(kernel, steps), strict=True))
+
+
+CHECKED_ROWS = {
+    **dict.fromkeys(("copy", "guarded", "in place"), True),
+    **dict.fromkeys(("carried", "same place", "stored first", "chased", "left early"), False),
+}
+"""Whether each loop's loads may all be done first."""
+
+
+def checked_rows_case(name, dtype="int32", width=8, limit=5):
+    """The arguments, and X and Y afterwards."""
+    x, y = np.random.default_rng(0).integers(0, width, (64, width + 1)).astype(dtype), np.zeros((64, width), dtype)
+    after_x, after_y, place = x.copy(), y.copy(), np.zeros(64, int)
+    for k in range(width):
+        match name:
+            case "copy" | "guarded" | "left early":
+                after_y[:, k] = x[:, k] + 1 if name == "copy" or k < limit else 0
+            case "in place" | "same place":
+                after_x[:, k // (1 + (name == "same place"))] += 1
+            case "carried":
+                after_x[:, k + 1] = after_x[:, k] + 1
+            case "stored first":
+                after_x[:, k] = after_y[:, k] = limit
+            case "chased":
+                place = after_y[:, k] = x[np.arange(64), place]
+    return (x, y, limit), (after_x, after_y)
+
+
+def narrow_in_halves(zero_first):
+    """Each thread stores 16 bytes, 8 at a time. Only the zeroing makes the launcher ask for 16-byte alignment."""
+
+    @T.prim_func
+    def narrow(X: T.Tensor((64, 8), "float32"), Y: T.Tensor((2, 64, 8), "float16")):
+        with T.Kernel(1, threads=64):
+            row, halves = T.get_thread_binding(), T.alloc_local((8,), "float16")
+            if zero_first:
+                for k in T.vectorized(8):
+                    Y[1, row, k] = 0
+            for k in T.unroll(8):
+                halves[k] = X[row, k]
+            for half in T.unroll(2):
+                for k in T.vectorized(4):
+                    Y[0, row, half * 4 + k] = halves[half * 4 + k]
+
+    return narrow
+
+
+def largest_magnitudes(dtype):
+    @T.prim_func
+    def largest(X: T.Tensor((64, 8), dtype), Y: T.Tensor((64,), dtype)):
+        with T.Kernel(1, threads=64):
+            rows, maxima = T.alloc_fragment((64, 8), dtype), T.alloc_fragment((64,), dtype)
+            T.annotate_layout({rows: T.Fragment((64, 8), forward_fn=lambda row, k: (row, k))})
+            T.copy(X, rows)
+            T.reduce_absmax(rows, maxima, dim=1)
+            T.copy(maxima, Y)
+
+    return largest
+
+
+def magnitudes_case(dtype):
+    x = np.random.default_rng(0).standard_normal((64, 8)).astype(dtype)
+    x[0], x[1], x[2], x[3, 5], x[4, 0], x[5, 7] = (
+        -0.0,
+        np.nan,
+        -np.finfo(dtype).smallest_subnormal,
+        np.nan,
+        -np.nan,
+        -np.inf,
+    )
+    return x, np.fmax.reduce(np.abs(x), axis=1, initial=0)

@@ -71,9 +71,15 @@ class Argument:
         return self.type.name
 
 
-def tensor_argument(tensor: Any, type: Type, *, noalias: bool = False, readonly: bool = False) -> Argument:
-    """A tensor's address. With both promises made, loads go through the read-only cache."""
+def tensor_argument(
+    tensor: Any, type: Type, *, noalias: bool = False, readonly: bool = False, alignment: int = 1
+) -> Argument:
+    """A tensor's address. With `noalias` and `readonly`, loads go through the read-only cache.
+
+    `alignment` lets LLVM merge adjacent accesses into one of up to that many bytes.
+    """
     attributes = ("llvm.noalias",) * noalias + ("llvm.readonly",) * readonly
+    attributes += (f"llvm.align = {alignment} : i64",) * (alignment > 1)
     return Argument(tensor.iterator.llvm_ptr, type, Space.GLOBAL, attributes)
 
 

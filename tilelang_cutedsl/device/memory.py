@@ -6,7 +6,7 @@ from tilelang_cutedsl.device import trace
 from tilelang_cutedsl.device.control import Branch, choose, when
 from tilelang_cutedsl.device.indices import special_register
 from tilelang_cutedsl.device.pointers import Pointer, Space
-from tilelang_cutedsl.device.ptx import ptx, ptx_results, registers
+from tilelang_cutedsl.device.ptx import ptx, ptx_results, ptx_value, registers
 from tilelang_cutedsl.device.sync import sync_warp
 from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, constant, select, u32, unsigned
 from tilelang_cutedsl.device.vectors import from_words, reinterpret, vector, words_of
@@ -17,6 +17,7 @@ __all__ = [
     "cp_async_commit",
     "cp_async_wait",
     "load_if",
+    "load_now",
     "load_readonly",
     "pick",
     "prefetch",
@@ -107,6 +108,24 @@ def load_readonly(source: Pointer, lanes: int = 1) -> Value:
         return load_if(True, source, lanes, readonly=True)
     loaded = ptx_results(f"ld.global.nc.u{bits} $0, [$1];", [unsigned(bits)], source.to_space(Space.GLOBAL), pure=True)
     return reinterpret(vector(*loaded), source.type, lanes)
+
+
+def load_now(source: Pointer, lanes: int = 1) -> Value:
+    """A global load that stays where it is. LLVM and ptxas move a plain one down, past branches, to its first use."""
+    bits, address, load = source.type.bits * lanes, source.to_space(Space.GLOBAL), "ld.relaxed.cta.global"
+    if not trace.current().sm:
+        return source.load(0, lanes)
+    if bits < 32:
+        return reinterpret(
+            ptx_value(f"{load}.u{bits} $0, [$1];", unsigned(bits), address, memory=True), source.type, lanes
+        )
+    words: list[Value] = []
+    for first, count in _pieces(bits // 32):
+        suffix, results = _vector(count, 0)
+        words += ptx_results(
+            f"{load}{suffix}.b32 {results}, [${count}+{4 * first}];", [u32] * count, address, memory=True
+        )
+    return from_words(words, source.type, lanes)
 
 
 def cp_async(target: Pointer, source: Pointer, size: int, condition: Operand | None = None) -> None:

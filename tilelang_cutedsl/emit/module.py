@@ -96,5 +96,7 @@ def _argument(emit: Expressions, param: ir.Param, names: Names, fakes: dict[str,
         fakes[name] = emit.call("fake_scalar", var.dtype)
         return emit.call("scalar_argument", Code(name), var.dtype)
     fakes[name] = emit.call("fake_tensor", emit.pointee(var), param.shape)
-    promises = {promise: True for promise in ("noalias", "readonly") if getattr(param, promise)}
+    promises: dict[str, int] = {promise: True for promise in ("noalias", "readonly") if getattr(param, promise)}
+    if 8 * param.alignment > max(8, emit.pointee(var).bits):
+        promises["alignment"] = param.alignment
     return emit.call("tensor_argument", Code(name), emit.pointee(var), **promises)

@@ -32,7 +32,7 @@ from tilelang_cutedsl.ir.nodes import (
     While,
 )
 from tilelang_cutedsl.ir.read import read_dtype, read_module
-from tilelang_cutedsl.ir.traverse import children, map_children, rewrite, walk
+from tilelang_cutedsl.ir.traverse import children, is_same, map_children, rewrite, walk
 
 __all__ = [
     "Alloc",
@@ -65,6 +65,7 @@ __all__ = [
     "While",
     "children",
     "find_call",
+    "is_same",
     "map_children",
     "read_dtype",
     "read_module",

@@ -215,6 +215,8 @@ class Param:
     noalias: bool = False
     shape: tuple[int | None, ...] = ()
     """For a tensor that the user passes, its extents; None where one is dynamic."""
+    alignment: int = 1
+    """Bytes that its address is known to be a multiple of."""
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,13 +25,15 @@ _KEPT_ATTRS = ("threadblock_swizzle_pattern",)
 _UNROLLED_LOOP = 3  # tirx.ForKind.UNROLLED
 
 
-def read_module(device: Any, program: Any = None, include_folders: Sequence[str] = ()) -> tuple[n.Kernel, ...]:
+def read_module(
+    device: Any, program: Any, alignments: Mapping[str, Sequence[int]], include_folders: Sequence[str]
+) -> tuple[n.Kernel, ...]:
     """The kernels of a device IRModule, by name. `program`, the user's PrimFunc, gives the tensors' shapes."""
-    buffers = program.buffer_map.values() if program is not None else ()
+    buffers = program.buffer_map.values()
     shapes = {str(b.data.name): tuple(getattr(e, "value", None) for e in b.shape) for b in buffers}
     shapes = {name: tuple(e if isinstance(e, int) else None for e in shape) for name, shape in shapes.items()}
     readers = [_KernelReader(func) for func in device.functions.values()]
-    kernels = [reader.read(shapes) for reader in readers]
+    kernels = [reader.read(shapes, alignments[str(reader.func.attrs["global_symbol"])]) for reader in readers]
     readers.sort(key=lambda reader: str(reader.func.attrs["global_symbol"]))
     # As in the CUDA backend, the kernels share one C file. A blank line ends a piece whose last line is continued.
     if source := "\n\n".join(dict.fromkeys(text for reader in readers for text in reader.imported_sources if text)):
@@ -51,7 +53,7 @@ class _KernelReader(ExprReader):
         self.min_blocks_per_sm = 1
         self.imported_sources: list[str] = []
 
-    def read(self, shapes: dict[str, tuple[int | None, ...]]) -> n.Kernel:
+    def read(self, shapes: dict[str, tuple[int | None, ...]], alignments: Sequence[int]) -> n.Kernel:
         attrs, location = self.func.attrs, self.location
         try:
             if "code_block_source" in attrs:
@@ -59,7 +61,7 @@ class _KernelReader(ExprReader):
                     "a kernel given wholly as CUDA source (T.CUDASourceCodeKernel) has no TIR to compile; "
                     'keep target="cuda" for it'
                 )
-            params, body = tuple(self._params(shapes)), self._block(self.func.body)
+            params, body = tuple(self._params(shapes, alignments)), self._block(self.func.body)
         except CompileError as error:
             raise type(error)(error.message, error.location or self.location) from None
         x, y, z = (self.extents.get(f"threadIdx.{axis}", 1) for axis in "xyz")
@@ -74,14 +76,15 @@ class _KernelReader(ExprReader):
             location=location,
         )
 
-    def _params(self, shapes: dict[str, tuple[int | None, ...]]) -> Iterator[n.Param]:
+    def _params(self, shapes: dict[str, tuple[int | None, ...]], alignments: Sequence[int]) -> Iterator[n.Param]:
         attrs = self.func.attrs
         # After a PDL wait, memory changes under the kernel: without noalias, loads cannot move above the wait.
         noalias = bool(attrs.get("tirx.noalias", False)) and not attrs.get("has_cuda_pdl_sync", False)
         may_alias = {self.var(var) for var in attrs.get("tl.non_restrict_params", ())}
         readonly = {int(index) for index in attrs.get("tl.readonly_param_indices", ())}
         for index, var in enumerate(map(self.var, self.func.params)):
-            yield n.Param(var, index in readonly, noalias and var not in may_alias, shapes.get(var.name, ()))
+            shape = shapes.get(var.name, ())
+            yield n.Param(var, index in readonly, noalias and var not in may_alias, shape, alignments[index])
 
     def _block(self, stmt: Any) -> n.Block:
         block: list[n.Stmt] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tilelang_cutedsl.ir.nodes import Node
+from tilelang_cutedsl.ir.nodes import Node, Var
 
 N = TypeVar("N", bound=Node)
 
@@ -27,6 +27,16 @@ def walk(root: Node) -> Iterator[Node]:
         yield node
         if node.CHILDREN:
             pending.extend(reversed([*children(node)]))
+
+
+def is_same(a: Node, b: Node) -> bool:
+    """Whether two expressions are spelt alike, with the same variables."""
+
+    def label(node: Node) -> object:
+        fields = {name: value for name, value in vars(node).items() if name not in node.CHILDREN}
+        return node if isinstance(node, Var) else (type(node), fields, len([*children(node)]))
+
+    return [*map(label, walk(a))] == [*map(label, walk(b))]
 
 
 def map_children(node: N, function: Callable[[Any], Any]) -> N:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.passes.absolute_maxima import shorten_absolute_maxima
 from tilelang_cutedsl.passes.aliasing import infer_aliasing
 from tilelang_cutedsl.passes.block_swizzle import swizzle_blocks
 from tilelang_cutedsl.passes.deep_expressions import split_deep_expressions
+from tilelang_cutedsl.passes.early_loads import load_before_assertions
 from tilelang_cutedsl.passes.hoist_lets import hoist_lets
 from tilelang_cutedsl.passes.imported_calls import mark_imported_calls
 from tilelang_cutedsl.passes.inline_constants import inline_constants
@@ -42,12 +44,14 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     promote_integers,
     match_operand_types,
     fuse_packed_products,
+    shorten_absolute_maxima,
     split_deep_expressions,
     hoist_lets,
     inline_constants,
     drop_unused,
     widen_whole_words,
     infer_aliasing,
+    load_before_assertions,
     keep_arrays_in_registers,
     store_whole_sectors,
     predicate_short_branches,

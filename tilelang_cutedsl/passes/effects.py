@@ -25,12 +25,15 @@ def has_effect(value: ir.Expr) -> bool:
 
 def is_safe_to_speculate(value: ir.Expr) -> bool:
     """It touches no memory and cannot divide by zero."""
-    for node in ir.walk(value):
-        if isinstance(node, ir.Load) or (isinstance(node, ir.Call) and node.op not in PURE_CALLS):
-            return False
-        if isinstance(node, ir.Binary) and node.op in ("div", "rem", "//", "%") and node.dtype.is_integer:
-            return False
-    return True
+    loads = any(isinstance(node, ir.Load) for node in ir.walk(value))
+    return not (loads or has_effect(value) or may_divide_by_zero(value))
+
+
+def may_divide_by_zero(value: ir.Expr) -> bool:
+    return any(
+        isinstance(node, ir.Binary) and node.op in ("div", "rem", "//", "%") and node.dtype.is_integer
+        for node in ir.walk(value)
+    )
 
 
 def lazy_fields(node: ir.Node) -> tuple[str, ...]:

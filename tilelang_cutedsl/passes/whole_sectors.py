@@ -7,23 +7,15 @@ Each such instruction fills half of 32 sectors, and L2 takes as long over half a
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import VOID
+from tilelang_cutedsl.passes.counters import advance, value_at
 
 _USUAL_ROWS = 4096
 FEWEST_ELEMENTS = 1 << 18
 """A smaller tensor is written sooner than the extra instructions are fetched."""
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "&": operator.and_,
-    ">>": operator.rshift,
-}
 
 
 def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
@@ -68,48 +60,17 @@ def _pairs_up(store: ir.Store, guard: ir.If | None, counter: ir.Var, count: int)
         return False
     if count > 64 or store.buffer.pointee != dtype.element:
         return False
-    moving = [term for term in _terms(store.index) if counter in ir.walk(term)]
-    try:
-        return all(
-            sum(_value(term, counter, i + 1) - _value(term, counter, i) for term in moving) == dtype.lanes
-            and (guard is None or _is_same(guard.condition, counter, i))
-            for i in range(0, count, 2)
-        )
-    except _NotConstantError:
-        return False
+    return all(
+        advance(store.index, counter, i) == dtype.lanes and (guard is None or _stays(guard.condition, counter, i))
+        for i in range(0, count, 2)
+    )
 
 
-class _NotConstantError(Exception):
-    pass
-
-
-def _terms(value: ir.Expr) -> Iterator[ir.Expr]:
-    if isinstance(value, ir.Binary) and value.op == "+":
-        yield from _terms(value.a)
-        yield from _terms(value.b)
-    else:
-        yield value
-
-
-def _value(node: ir.Node, counter: ir.Var, i: int) -> int:
-    match node:
-        case ir.Const() if node.dtype.is_integer:
-            return int(node.value)
-        case ir.Cast() if node.dtype.is_integer and node.dtype.bits >= 32:
-            return _value(node.value, counter, i)
-        case ir.Binary() if node.op in _OPERATORS:
-            return _OPERATORS[node.op](_value(node.a, counter, i), _value(node.b, counter, i))
-        case _ if node is counter:
-            return i
-    raise _NotConstantError
-
-
-def _is_same(node: ir.Node, counter: ir.Var, i: int) -> bool:
+def _stays(node: ir.Node, counter: ir.Var, i: int) -> bool:
     """Whether it has one value for `i` and `i + 1`."""
-    try:
-        return _value(node, counter, i) == _value(node, counter, i + 1)
-    except _NotConstantError:
-        return all(_is_same(child, counter, i) for child in ir.children(node))
+    if (value := value_at(node, counter, i)) is not None:
+        return value == value_at(node, counter, i + 1)
+    return all(_stays(child, counter, i) for child in ir.children(node))
 
 
 def _store_pair(store: ir.Store, counter: ir.Var) -> ir.Stmt:

@@ -76,6 +76,11 @@ def _load_readonly(emit: Expressions, call: ir.Call) -> Code:
     return emit.call("load_readonly", ir.Call(HANDLE, "tirx.address_of", (element,)), element.dtype.lanes)
 
 
+@rule("load_now")
+def _load_now(emit: Expressions, call: ir.Call) -> Code:
+    return emit.call("load_now", emit.pointer(call.args[0], call.dtype), call.dtype.lanes)
+
+
 @rule("tl.ptx_cp_async", "tirx.ptx_cp_async")
 def _cp_async(emit: Expressions, call: ir.Call) -> Code:
     target, source, size = call.args[0], call.args[1], emit.integer(call.args[2])
