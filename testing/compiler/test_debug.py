@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tilelang.language as T
+from support.assertions import check
 from support.compiling import built, emitted, run_on_cpu
-from tilelang import tvm
 
 from tilelang_cutedsl.errors import UnsupportedError
 
@@ -20,11 +20,6 @@ HERE = "BlockIdx=(0, 0, 0), ThreadIdx=(0, 0, 0)"
 def printed(capfd):
     ctypes.CDLL(None).fflush(None)
     return capfd.readouterr().out.splitlines()
-
-
-def check(condition, *message):
-    """T.device_assert does nothing on a machine without nvcc, so this spells out its op."""
-    return T.call_intrin("void", tvm.ir.Op.get("tl.device_assert" + "_with_msg" * len(message)), condition, *message)
 
 
 def test_values_print_as_the_cuda_backend_prints_them(capfd):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import tilelang.language as T
+from support.assertions import check
 
 
 def reverse_rows(threads=32, rows=None):
@@ -111,52 +112,52 @@ def checked_rows(dtype="int32", width=8):
     @T.macro
     def copy(X, Y, row, k, place, limit):
         value = X[row, k]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         Y[row, k] = value + 1
 
     @T.macro
     def guarded(X, Y, row, k, place, limit):
         if k < limit:
             value = X[row, k]
-            T.device_assert(value >= 0)
+            check(value >= 0)
             Y[row, k] = value + 1
 
     @T.macro
     def in_place(X, Y, row, k, place, limit):
         value = X[row, k]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         X[row, k] = value + 1
 
     @T.macro
     def carried(X, Y, row, k, place, limit):
         value = X[row, k]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         X[row, k + 1] = value + 1
 
     @T.macro
     def same_place(X, Y, row, k, place, limit):
         value = X[row, k // 2]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         X[row, k // 2] = value + 1
 
     @T.macro
     def stored_first(X, Y, row, k, place, limit):
         X[row, k] = T.cast(limit, dtype)
         value = X[row, k]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         Y[row, k] = value
 
     @T.macro
     def chased(X, Y, row, k, place: T.Ref, limit):
         value = X[row, place]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         Y[row, k] = value
         place = T.cast(value, "int32")
 
     @T.macro
     def left_early(X, Y, row, k, place, limit):
         value = X[row, k]
-        T.device_assert(value >= 0)
+        check(value >= 0)
         if k == limit:
             T.loop_break()
         Y[row, k] = value + 1
