@@ -5,6 +5,7 @@ import tilelang
 import tilelang.language as T
 import torch
 from gpu_checks import build, dev, same
+from support.tensor_kernels import sparse_gemm
 from tilelang import tvm
 
 pytestmark = pytest.mark.gpu
@@ -24,37 +25,15 @@ def integers(*shape):
     return torch.randint(-2, 3, shape).float()
 
 
-def sparse_gemm_from_registers(accumulator):
-    """128 rows take two instructions, so the second one's accumulator has an offset."""
-
-    @T.prim_func
-    def product(
-        A: T.Tensor((128, 32), "float16"),
-        Kept: T.Tensor((128, 4), "int16"),
-        B: T.Tensor((64, 64), "float16"),
-        C: T.Tensor((128, 64), accumulator),
-    ):
-        with T.Kernel(1, threads=128):
-            a, b = T.alloc_fragment((128, 32), "float16"), T.alloc_shared((64, 64), "float16")
-            kept, total = T.alloc_shared((128, 4), "int16"), T.alloc_fragment((128, 64), accumulator)
-            T.copy(A, a)
-            T.copy(Kept, kept)
-            T.copy(B, b)
-            T.clear(total)
-            T.gemm_sp(a, kept, b, total)
-            T.warpgroup_fence_operand(total)
-            T.copy(total, C)
-
-    return product
-
-
 @pytest.mark.parametrize("accumulator", ["float32", "float16"])
 def test_sparse_wgmma_from_registers(accumulator):
     values, b = integers(128, 16, 2), integers(64, 64)
     positions = torch.rand(128, 16, 4).argsort(-1)[..., :2].sort(-1).values
     dense = torch.zeros(128, 16, 4).scatter(-1, positions, values).reshape(128, 64)
     kept = (positions.reshape(128, 4, 8) << 2 * torch.arange(8)).sum(-1).to(torch.int16)
-    got = build(sparse_gemm_from_registers(accumulator))(*map(dev, (values.reshape(128, 32).half(), kept, b.half())))
+    got = build(sparse_gemm(accumulator, from_registers=True))(
+        *map(dev, (values.reshape(128, 32).half(), kept, b.half()))
+    )
     same(got, (dense @ b).to(getattr(torch, accumulator)))
 
 

@@ -40,8 +40,12 @@ def gemm(m, n, k, dtype, accumulator, *, threads=128, stages=3, b_rows=True, a_s
     return product
 
 
-def sparse_gemm(accumulator="float32"):
-    """A keeps two of each four elements; every four bits of `Kept` hold their two positions."""
+def sparse_gemm(accumulator="float32", from_registers=False):
+    """A keeps two of each four elements; every four bits of `Kept` hold their two positions.
+
+    128 rows take two instructions, so the second one's accumulator has an offset.
+    """
+    alloc_a = T.alloc_fragment if from_registers else T.alloc_shared
 
     @T.prim_func
     def sparse_product(
@@ -51,13 +55,15 @@ def sparse_gemm(accumulator="float32"):
         C: T.Tensor((128, 64), accumulator),
     ):
         with T.Kernel(1, threads=128):
-            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((64, 64), "float16")
+            a, b = alloc_a((128, 32), "float16"), T.alloc_shared((64, 64), "float16")
             kept, total = T.alloc_shared((128, 4), "int16"), T.alloc_fragment((128, 64), accumulator)
             T.copy(A, a)
             T.copy(Kept, kept)
             T.copy(B, b)
             T.clear(total)
             T.gemm_sp(a, kept, b, total)
+            if from_registers:
+                T.warpgroup_fence_operand(total)
             T.copy(total, C)
 
     return sparse_product

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import VOID
-from tilelang_cutedsl.passes.counters import advance, value_at
+from tilelang_cutedsl.passes.counters import advance, turns, value_at
 
 _USUAL_ROWS = 4096
 FEWEST_ELEMENTS = 1 << 18
@@ -27,13 +27,13 @@ def store_whole_sectors(kernel: ir.Kernel) -> ir.Kernel:
 
     def pair(loop: ir.Node) -> ir.Node:
         match loop:
-            case ir.For(start=ir.Const(value=0), stop=ir.Const(value=count), step=ir.Const(value=1), body=(only,)):
+            case ir.For(body=(only,)) if (count := turns(loop)) is not None:
                 guard = only if isinstance(only, ir.If) and len(only.then) == 1 and not only.otherwise else None
                 store = guard.then[0] if guard else only
                 if not isinstance(store, ir.Store) or store.buffer not in outputs:
                     return loop
                 # The second vector is computed before the first is stored, so it must not be read from there.
-                if overlapping.isdisjoint(_read(only)) and _pairs_up(store, guard, loop.var, int(count)):
+                if overlapping.isdisjoint(_read(only)) and _pairs_up(store, guard, loop.var, count):
                     call = _store_pair(store, loop.var)
                     body = replace(guard, then=(call,)) if guard else call
                     return replace(loop, step=ir.Const(loop.var.dtype, 2), body=(body,))
