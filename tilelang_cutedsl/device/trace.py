@@ -109,6 +109,10 @@ def current() -> Trace:
     return _current
 
 
+def is_for_cpu() -> bool:
+    return _current is not None and not _current.sm
+
+
 @contextlib.contextmanager
 def tracing(target: Target) -> Iterator[Trace]:
     global _current

@@ -48,9 +48,12 @@ class Type:
         """LLVM has no arithmetic on it: a scalar is the low bits of an i8, and a vector is packed into words."""
         return self.bits < 8 or (self.kind == "float" and self.bits == 8)
 
-    @functools.cache  # noqa: B019 - types live for ever
     def mlir(self, lanes: int = 1) -> str:
         """The MLIR type of `lanes` elements in registers."""
+        return (u16 if _is_emulated(self) else self)._mlir(lanes)
+
+    @functools.cache  # noqa: B019 - types live for ever
+    def _mlir(self, lanes: int) -> str:
         if self.is_packed:
             bits = max(8, -(-self.bits * lanes // 8) * 8)
             return f"vector<{bits // 32}xi32>" if bits > 32 and bits % 32 == 0 else f"i{bits}"
@@ -66,6 +69,11 @@ i4, i8, i16, i32, i64 = (TYPES[f"i{bits}"] for bits in (4, 8, 16, 32, 64))
 u4, u8, u16, u32, u64 = (TYPES[f"u{bits}"] for bits in (4, 8, 16, 32, 64))
 f16, bf16, tf32, f32, f64 = (TYPES[name] for name in ("f16", "bf16", "tf32", "f32", "f64"))
 e4m3, e5m2, e8m0, e2m3, e3m2, e2m1 = (TYPES[name] for name in ("e4m3", "e5m2", "e8m0", "e2m3", "e3m2", "e2m1"))
+
+
+def _is_emulated(kind: Type) -> bool:
+    """On some CPUs, LLVM flushes a subnormal bf16 even when it only moves it. So there it is held as an integer."""
+    return kind is bf16 and trace.is_for_cpu()
 
 
 def unsigned(bits: int) -> Type:
@@ -98,7 +106,7 @@ def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value
         return Value(
             _binary(signed, unsigned, floating, *(Value(x.raw, f32, x.lanes) for x in (a, b))).raw, tf32, a.lanes
         )
-    if kind.is_packed or kind is tf32 or (kind is bf16 and not trace.current().sm):  # some CPUs flush bf16
+    if kind.is_packed or kind is tf32 or _is_emulated(kind):
         wide = f32 if kind.kind == "float" else i32
         return kind(_binary(signed, unsigned, floating, wide(a), wide(b)))
     name = floating if kind.kind == "float" else signed if kind.kind == "int" else unsigned
@@ -113,7 +121,7 @@ def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value
 
 
 def _compare(signed: int, unsigned: int, floating: int, a: Value, b: Value) -> Value:
-    if a.type.is_packed or a.type is tf32:
+    if a.type.is_packed or a.type is tf32 or _is_emulated(a.type):
         wide = f32 if a.type.kind == "float" else i32
         a, b = wide(a), wide(b)
     if would_flush(f16 if a.type is bf16 and trace.current().sm >= 90 else a.type):
@@ -221,7 +229,7 @@ class Value:
     def __neg__(self) -> Value:
         if would_flush(self.type):
             return _unflushed().instruction("neg", self)
-        if self.type.name in _NATIVE_FLOATS:
+        if self.type.name in _NATIVE_FLOATS and not _is_emulated(self.type):
             return Value(op("llvm.fneg", self.mlir, self.raw), self.type, self.lanes)
         return self.type(-f32(self)) if self.type.kind == "float" else 0 - self
 
