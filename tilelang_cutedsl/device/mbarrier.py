@@ -22,8 +22,6 @@ __all__ = [
     "mbarrier_wait",
 ]
 
-_SUSPEND_NANOSECONDS = 10_000_000
-
 
 def mbarrier_init(barrier: Pointer, arrivals: Operand) -> None:
     ptx("mbarrier.init.shared::cta.b64 [$0], $1;", shared_address(barrier), u32(arrivals))
@@ -72,11 +70,11 @@ def mbarrier_try_wait(barrier: Pointer, parity: Operand) -> Value:
 
 
 def mbarrier_wait(barrier: Pointer, parity: Operand, cluster_scope: bool = False) -> None:
-    """The loop is inside the PTX, so that LLVM sees straight-line code around it."""
-    limit = f", {_SUSPEND_NANOSECONDS}" if trace.current().sm >= 90 else ""
-    code = (
-        f"{{ .reg .pred done; again: {_probe(cluster_scope)} done, [$0], $1{limit}; @done bra over; bra again; over: }}"
-    )
+    """The loop is inside the PTX, so that LLVM sees straight-line code around it.
+
+    It has no time hint: with one, ptxas adds a sleep, which costs a pipelined GEMM up to 4%.
+    """
+    code = f"{{ .reg .pred done; again: {_probe(cluster_scope)} done, [$0], $1; @done bra over; bra again; over: }}"
     ptx(code, shared_address(barrier), u32(parity))
 
 
