@@ -6,6 +6,7 @@ Here `threadIdx.y` tells the packed blocks apart. A small grid is left unpacked 
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
@@ -20,6 +21,8 @@ FEWEST_BLOCKS = 3072
 """From here on, a few blocks more on one SM than on another cost little."""
 _MOST_BYTES_LOADED = 96
 """By a thread. A block with more to do is bound by memory, and gains nothing."""
+_BYTES_TO_HIDE_A_START = 3 << 10
+"""Memory takes longer to move this much than the GPU to start a block."""
 _MOST_SHARED_BYTES = 48 << 10
 _SHARED_ALIGNMENT = 128
 _PURE = 1  # TVM's CallEffectKind
@@ -42,9 +45,9 @@ def pack_small_blocks(func: Any) -> Any:
     most = PACKED_THREADS // threads
     if _reads_memory(blocks) or (isinstance(blocks, tirx.IntImm) and blocks.value < FEWEST_BLOCKS):
         return func
-    if _bytes_loaded(func.body) > _MOST_BYTES_LOADED or not _can_share_a_block(
-        func, threads, _MOST_SHARED_BYTES // most
-    ):
+    if _bytes_loaded(func.body) > _MOST_BYTES_LOADED or threads * _bytes_streamed(func.body) >= _BYTES_TO_HIDE_A_START:
+        return func
+    if not _can_share_a_block(func, threads, _MOST_SHARED_BYTES // most):
         return func
     return func.with_body(_packed(func.body, most), func.span)
 
@@ -75,6 +78,25 @@ def _bytes_loaded(body: Any) -> int:
 
     tirx.stmt_functor.ir_transform(body, enter, leave, ["tirx.For", "tirx.Call", "tirx.BufferLoad"])
     return total
+
+
+def _bytes_streamed(node: Any, block: Any = None) -> int:
+    """What a thread is sure to load and store at places that are its block's own."""
+    if isinstance(node, tirx.SeqStmt):
+        before_any_return = itertools.takewhile(lambda stmt: not isinstance(stmt, tirx.IfThenElse), node.seq)
+        return sum(_bytes_streamed(stmt, block) for stmt in before_any_return)
+    if isinstance(node, tirx.AttrStmt):
+        is_block = node.attr_key == "thread_extent" and node.node.thread_tag == "blockIdx.x"
+        return _bytes_streamed(node.body, node.node.var if is_block else block)
+    if isinstance(node, tirx.For) and isinstance(node.extent, tirx.IntImm):
+        return int(node.extent) * _bytes_streamed(node.body, block)
+    if not isinstance(node, tirx.BufferStore):
+        return 0
+    access = node if node.buffer.scope() == "global" else node.value
+    if not isinstance(access, (tirx.BufferLoad, tirx.BufferStore)) or access.buffer.scope() != "global":
+        return 0
+    is_own = any(var.same_as(block) for var in tirx.analysis.undefined_vars(access.indices[0]))
+    return int(node.value.dtype.bits * node.value.dtype.lanes // 8) if is_own else 0
 
 
 def _can_share_a_block(func: Any, threads: int, shared_bytes: int) -> bool:
