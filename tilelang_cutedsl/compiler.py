@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,10 @@ from tilelang_cutedsl import (
     toolchain,
 )
 from tilelang_cutedsl import options as settings
-from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.artifact import Artifact, Binary
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, ToolchainError, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.passes import two_blocks
 from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain import failure, jobs
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
@@ -76,13 +78,26 @@ def _run_stages(
     func: Any, options: CompileOptions, out_idx: Sequence[int], source: str | None, time_limit: float | None
 ) -> Artifact:
     lowered = lowering.lower(func, options)
-    source = emit_source(lowered, options) if source is None else source
     try:
-        binary = toolchain.build(source, time_limit=time_limit)
+        if source is None:
+            source, binary = _emit_and_build(lowered, options, time_limit)
+        else:
+            binary = toolchain.build(source, time_limit=time_limit)
     except ForeignCallError as error:
         raise CompileError(error.message, ir.find_call(func, error.function)) from None
     plan = host.build_plan(lowered.func, lowered.host, lowered.device, binary.kernels, out_idx)
     return Artifact(str(func.attrs["global_symbol"]), options.arch, source, binary, plan)
+
+
+def _emit_and_build(lowered: lowering.Lowered, options: CompileOptions, time_limit: float | None) -> tuple[str, Binary]:
+    source = emit_source(lowered, options)
+    binary = toolchain.build(source, time_limit=time_limit)
+    # Only ptxas knows whether a kernel does with the registers that a second block leaves it.
+    if two_blocks.TRACE in source and any(kernel.local_bytes for kernel in binary.kernels):
+        flags = (*options.compile_flags, settings.flag_without("two-blocks"))
+        if (roomy := emit_source(lowered, replace(options, compile_flags=flags))) != source:
+            return roomy, toolchain.build(roomy, time_limit=time_limit)
+    return source, binary
 
 
 def obtain(program: Program) -> Artifact:

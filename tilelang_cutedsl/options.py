@@ -15,7 +15,7 @@ from typing import Any
 from tilelang_cutedsl.errors import SetupError
 
 ARCH_WITHOUT_GPU = "sm_90a"
-OPTIMISATIONS = ("block-packing", "store-pairing", "predication")
+OPTIMISATIONS = ("block-packing", "store-pairing", "predication", "early-loads", "two-blocks")
 """They are right for every kernel, but do not make every kernel faster."""
 _LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
 

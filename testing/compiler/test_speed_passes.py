@@ -5,10 +5,12 @@ import re
 import numpy as np
 import pytest
 import tilelang.language as T
+from support import load_shapes
 from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
 import tilelang_cutedsl
+from benchmarks.kernels import linear
 from tilelang_cutedsl.autotune import knobs
 from tilelang_cutedsl.toolchain.sass import disassemble
 
@@ -30,6 +32,18 @@ def test_one_warp_blocks_run_four_to_a_block_with_their_own_shared_memory():
 def test_small_grids_and_blocks_that_need_a_barrier_stay_as_written(threads, rows):
     _, grid, block, _ = launch_of(shapes.reverse_rows(threads, rows))
     assert (grid, block) == ([rows, 1, 1], [threads, 1, 1])
+
+
+@pytest.mark.parametrize(("width", "packed"), [(256, 4), (384, 1)])
+def test_a_block_that_moves_three_kilobytes_stays_alone(width, packed):
+    @T.prim_func
+    def copy(X: T.Tensor((4096, width), "float32"), Y: T.Tensor((4096, width), "float32")):
+        with T.Kernel(4096, threads=32) as row:
+            values = T.alloc_fragment((width,), "float32")
+            T.copy(X[row, :], values)
+            T.copy(values, Y[row, :])
+
+    assert launch_of(copy)[2] == [32, packed, 1]
 
 
 def test_a_dynamic_grid_is_packed_at_launch():
@@ -109,6 +123,8 @@ def test_an_absolute_maximum_ignores_nan_and_subtracts_nothing(dtype):
         ("store_pairing", lambda: shapes.widen(16427)),
         ("predication", lambda: shapes.histogram_and_runner_up),
         ("load_cache", shapes.reverse_rows),
+        ("early_loads", lambda: load_shapes.rows_kernel(load_shapes.divided)),
+        ("two_blocks", lambda: linear(512, 512, 512)),
     ],
 )
 def test_each_knob_is_offered_where_it_changes_the_code(knob, func):

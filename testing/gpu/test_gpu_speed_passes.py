@@ -3,7 +3,10 @@
 import pytest
 import tilelang
 import torch
+from support import load_shapes
 from support import tuned_shapes as shapes
+
+from benchmarks.kernels import linear
 
 pytestmark = pytest.mark.gpu
 
@@ -63,3 +66,35 @@ def test_absolute_maxima(dtype):
 def test_wide_divisions():
     a, b, answer = map(on_card, shapes.division_case())
     assert torch.equal(tilelang.compile(shapes.divide, out_idx=2)(a, b), answer)
+
+
+@pytest.mark.parametrize("name", load_shapes.STEPS)
+def test_loads_around_divisions(name):
+    arguments, answer = load_shapes.rows_case(name)
+    p, x, y = map(on_card, arguments)
+    tilelang.compile(load_shapes.rows_kernel(load_shapes.STEPS[name][0]), pass_configs=load_shapes.UNCHECKED)(p, x, y)
+    assert y.tolist() == answer.tolist()
+
+
+def test_an_assertion_that_moved_up():
+    a, b = torch.randint(-1, 2, (2, 64), dtype=torch.int8, device="cuda")
+    y = torch.full((64,), 9, dtype=torch.int32, device="cuda")
+    tilelang.compile(load_shapes.flags_around_a_check)(a, b, y, 5)
+    assert torch.equal(y, torch.where(b != 0, 9, a.int() * 5))
+
+
+def test_a_load_beside_asynchronous_copies():
+    w, x = torch.randn(256, device="cuda").bfloat16(), torch.randint(100, (64, 256), device="cuda").float()
+    kernel = tilelang.compile(load_shapes.weighted_sum, out_idx=2, pass_configs=load_shapes.WITH_CP_ASYNC)
+    assert torch.equal(kernel(w, x), x.sum(0) * w.float())
+
+
+def test_stores_kept_in_order():
+    x, answer = load_shapes.triples_case()
+    assert tilelang.compile(load_shapes.triples, out_idx=1)(on_card(x)).tolist() == answer.tolist()
+
+
+def test_two_blocks_on_an_sm_give_the_same_bits_as_one():
+    x, w = torch.randint(-2, 3, (2, 4096, 512), device="cuda").bfloat16()
+    y = tilelang.compile(linear(4096, 4096, 512), out_idx=2)(x, w)
+    assert torch.equal(y, (x.float() @ w.float().T).bfloat16())

@@ -15,6 +15,7 @@ from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune import limits
 from tilelang_cutedsl.autotune.space import Config, SearchSpace
+from tilelang_cutedsl.passes import two_blocks
 from tilelang_cutedsl.program import Program
 
 _REGISTERS_PER_SM, _THREADS_PER_SM, _BLOCKS_PER_SM = 65536, 2048, 32
@@ -63,6 +64,8 @@ KNOBS: dict[str, Callable[[Program, Artifact], Sequence[str]]] = {
     "block_packing": _without("block-packing", "tl.packed_block_idx("),
     "store_pairing": _without("store-pairing", "tl.store_pair("),
     "predication": _without("predication", "tl.predicated("),
+    "early_loads": _without("early-loads", "_loaded"),
+    "two_blocks": _without("two-blocks", two_blocks.TRACE),
 }
 
 

@@ -23,6 +23,7 @@ __all__ = [
     "prefetch",
     "put",
     "store_if",
+    "store_now",
     "store_pair",
 ]
 
@@ -62,6 +63,14 @@ def store_if(condition: Operand, target: Pointer, value: Operand) -> None:
         suffix, data = _vector(count, 2)
         code = f"@$0 st.global{suffix}.b32 [$1+{4 * first}], {data};"
         ptx(code, boolean(condition), target.to_space(Space.GLOBAL), *words[first : first + count])
+
+
+def store_now(target: Pointer, value: Value) -> None:
+    """A store of one word to global memory, which ptxas keeps in order with others like it."""
+    if not trace.current().sm:
+        target.store(0, value)
+        return
+    ptx("st.relaxed.cta.global.b32 [$0], $1;", target.to_space(Space.GLOBAL), reinterpret(value, u32))
 
 
 def store_pair(tensor: Pointer, index: Operand, first: Value, second: Value) -> None:

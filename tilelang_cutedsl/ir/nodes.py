@@ -229,6 +229,8 @@ class Kernel(Node):
     """The block's largest size. None if only the launch knows."""
     has_fixed_threads: bool = True
     min_blocks_per_sm: int = 1
+    dynamic_shared_bytes: int | None = None
+    """None if only the launch knows."""
     cluster: tuple[int, ...] | None = None
     imported_source: str = ""
     """CUDA C from `T.import_source` and `prelude=`, in any kernel of the program."""

@@ -65,6 +65,7 @@ class _KernelReader(ExprReader):
         except CompileError as error:
             raise type(error)(error.message, error.location or self.location) from None
         x, y, z = (self.extents.get(f"threadIdx.{axis}", 1) for axis in "xyz")
+        size = attrs.get("dyn_shared_memory_buf", 0)
         return n.Kernel(
             name=str(attrs["global_symbol"]),
             params=params,
@@ -72,6 +73,7 @@ class _KernelReader(ExprReader):
             threads=(x, y, z) if x and y and z else None,
             has_fixed_threads=self.has_fixed_threads,
             min_blocks_per_sm=self.min_blocks_per_sm,
+            dynamic_shared_bytes=shared if isinstance(shared := getattr(size, "value", size), int) else None,
             cluster=tuple(map(int, attrs["cluster_dims"])) if "cluster_dims" in attrs else None,
             location=location,
         )

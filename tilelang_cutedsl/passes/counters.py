@@ -1,4 +1,4 @@
-"""How an index moves with the counter of its loop."""
+"""The counters of loops and threads, and how an index moves with one."""
 
 from __future__ import annotations
 
@@ -21,6 +21,15 @@ def turns(loop: ir.Node) -> int | None:
     match loop:
         case ir.For(start=ir.Const(value=0), stop=ir.Const(value=count), step=ir.Const(value=1)):
             return int(count)
+    return None
+
+
+def thread_binding(kernel: ir.Kernel) -> ir.Bind | None:
+    """The statement that names `threadIdx.x`."""
+    for stmt in kernel.body:
+        match stmt:
+            case ir.Bind(value=ir.Call(op="launch_index", args=(ir.Text(value="threadIdx.x"), _))):
+                return stmt
     return None
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import I32, U32
+from tilelang_cutedsl.passes.counters import thread_binding
 
 _TAKE_DESCRIPTORS = (
     "tl.ptx_wgmma_",
@@ -22,7 +23,7 @@ _LANE_BITS = 5
 
 
 def make_descriptors_uniform(kernel: ir.Kernel) -> ir.Kernel:
-    binding = next((stmt for stmt in kernel.body if isinstance(stmt, ir.Bind) and _is_thread_index(stmt.value)), None)
+    binding = thread_binding(kernel)
     if binding is None or kernel.threads is None or kernel.threads[0] % 32:
         return kernel
     thread, warp = binding.var, ir.Var(I32, "warp")
@@ -43,10 +44,3 @@ def make_descriptors_uniform(kernel: ir.Kernel) -> ir.Kernel:
     from_first_lane = ir.Call(I32, "tl.shfl_sync", (ir.Const(U32, 0xFFFFFFFF), own_warp, ir.Const(I32, 0)))
     body, after = rewritten.body, kernel.body.index(binding) + 1
     return replace(rewritten, body=(*body[:after], ir.Bind(warp, from_first_lane), *body[after:]))
-
-
-def _is_thread_index(value: ir.Expr) -> bool:
-    match value:
-        case ir.Call(op="launch_index", args=(ir.Text(value="threadIdx.x"), _)):
-            return True
-    return False

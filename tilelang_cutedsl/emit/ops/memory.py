@@ -81,6 +81,12 @@ def _load_now(emit: Expressions, call: ir.Call) -> Code:
     return emit.call("load_now", emit.pointer(call.args[0], call.dtype), call.dtype.lanes)
 
 
+@rule("store_now")
+def _store_now(emit: Expressions, call: ir.Call) -> Code:
+    target, value = call.args
+    return emit.call("store_now", emit.pointer(target, value.dtype), value)
+
+
 @rule("tl.ptx_cp_async", "tirx.ptx_cp_async")
 def _cp_async(emit: Expressions, call: ir.Call) -> Code:
     target, source, size = call.args[0], call.args[1], emit.integer(call.args[2])
