@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tilelang.language as T
-from support import load_shapes
+from support import argmax_shapes, load_shapes
 from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
@@ -113,6 +113,14 @@ def test_an_absolute_maximum_ignores_nan_and_subtracts_nothing(dtype):
     run_on_cpu(shapes.largest_magnitudes(dtype), x, y)
     assert y.tobytes() == answer.tobytes()
     assert not re.search(r"\b(sub|neg)\.(rn\.)?f", built(shapes.largest_magnitudes(dtype)).ptx)
+
+
+@pytest.mark.parametrize("rule", argmax_shapes.RULES)
+def test_shuffles_that_order_a_whole_warp_become_two_reductions(rule):
+    reductions = re.findall(r"redux\.sync\.(\w+)", built(argmax_shapes.argmax(rule)).ptx)
+    wanted = {"largest, first": ["max", "min"], "largest, last": ["max", "max"], "smallest, first": ["min", "min"]}
+    assert reductions == wanted.get(rule, [])
+    assert "redux" not in built(argmax_shapes.argmax(rule, rounds=4)).ptx
 
 
 @pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")

@@ -3,7 +3,7 @@
 import pytest
 import tilelang
 import torch
-from support import load_shapes
+from support import argmax_shapes, load_shapes
 from support import tuned_shapes as shapes
 
 from benchmarks.kernels import linear
@@ -98,3 +98,12 @@ def test_two_blocks_on_an_sm_give_the_same_bits_as_one():
     x, w = torch.randint(-2, 3, (2, 4096, 512), device="cuda").bfloat16()
     y = tilelang.compile(linear(4096, 4096, 512), out_idx=2)(x, w)
     assert torch.equal(y, (x.float() @ w.float().T).bfloat16())
+
+
+@pytest.mark.parametrize("rule", argmax_shapes.RULES)
+def test_warp_argmax_has_the_bits_of_its_rounds(rule):
+    arguments, answers = argmax_shapes.argmax_case(rule)
+    scores, places = map(on_card, arguments)
+    tilelang.compile(argmax_shapes.argmax(rule))(scores, places)
+    assert places.tolist() == answers[1].tolist()
+    assert scores.cpu().numpy().tobytes() == answers[0].tobytes()

@@ -31,6 +31,7 @@ from tilelang_cutedsl.passes.two_blocks import fit_two_blocks
 from tilelang_cutedsl.passes.uniform_descriptors import make_descriptors_uniform
 from tilelang_cutedsl.passes.unused import drop_unused
 from tilelang_cutedsl.passes.verify import verify
+from tilelang_cutedsl.passes.warp_argmax import shorten_warp_argmax
 from tilelang_cutedsl.passes.whole_sectors import store_whole_sectors
 from tilelang_cutedsl.passes.whole_words import widen_whole_words
 
@@ -53,6 +54,7 @@ PIPELINE: tuple[Callable[[ir.Kernel], ir.Kernel], ...] = (
     hoist_lets,
     inline_constants,
     drop_unused,
+    shorten_warp_argmax,
     widen_whole_words,
     infer_aliasing,
     load_early,

@@ -12,6 +12,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "-": operator.sub,
     "*": operator.mul,
     "&": operator.and_,
+    "<<": operator.lshift,
     ">>": operator.rshift,
 }
 
@@ -54,7 +55,9 @@ def value_at(node: ir.Node, counter: ir.Var, i: int) -> int | None:
             return value_at(node.value, counter, i)
         case ir.Binary() if node.op in _OPERATORS:
             a, b = value_at(node.a, counter, i), value_at(node.b, counter, i)
-            return None if a is None or b is None else _OPERATORS[node.op](a, b)
+            if a is None or b is None or (node.op in ("<<", ">>") and not 0 <= b < node.dtype.bits):
+                return None
+            return _OPERATORS[node.op](a, b)
     return i if node is counter else None
 
 
