@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.passes.load_mover import LoadMover, always_ends, asserts, escaped_buffers, is_unrolled, pinned
@@ -25,7 +26,11 @@ def load_early(kernel: ir.Kernel) -> ir.Kernel:
 class _Scheduler:
     def __init__(self, kernel: ir.Kernel) -> None:
         self._params = {param.var: param for param in kernel.params if param.var.scope == "global"}
-        self._escaped = escaped_buffers(kernel)
+        self._kernel = kernel
+
+    @cached_property
+    def _escaped(self) -> set[ir.Node]:
+        return escaped_buffers(self._kernel)
 
     def block(self, block: ir.Block) -> ir.Block:
         moved = (stmt for run in self._runs(block) for stmt in self._across_statements(run))

@@ -11,6 +11,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import HANDLE, I32
 from tilelang_cutedsl.passes.counters import advance, turns
 from tilelang_cutedsl.passes.effects import PURE_CALLS, has_effect, lazy_fields, may_divide_by_zero
+from tilelang_cutedsl.passes.unused import without_unused
 
 _ASSERTIONS = ("tl.device_assert", "tl.device_assert_with_msg")
 _PLAIN_STORE = re.compile(r"tl\.stg\d+")
@@ -96,7 +97,7 @@ class LoadMover:
                 # An assertion may guard the loads after it.
                 self._is_blocked = self._is_blocked or asserts(late[-1]) or not always_ends(stmt)
                 self._stored_so_far.update(store.buffer for node in ir.walk(stmt) if (store := _stored_by(node)))
-        return _without_unused_bindings(early), tuple(late)
+        return without_unused(tuple(early)), tuple(late)
 
     def _statement(self, stmt: ir.Stmt, early: list[ir.Stmt]) -> ir.Stmt:
         match stmt:
@@ -199,16 +200,6 @@ def always_ends(stmt: ir.Stmt) -> bool:
         if isinstance(node, ir.Call) and node.op not in PURE_CALLS and not _ALWAYS_RETURNS.fullmatch(node.op):
             return False
     return True
-
-
-def _without_unused_bindings(block: list[ir.Stmt]) -> ir.Block:
-    kept: list[ir.Stmt] = []
-    used: set[ir.Node] = set()
-    for stmt in reversed(block):
-        if not isinstance(stmt, ir.Bind) or stmt.var in used:
-            kept.append(stmt)
-            used.update(ir.walk(stmt))
-    return tuple(reversed(kept))
 
 
 def _stored_by(node: ir.Node) -> ir.Load | None:

@@ -9,7 +9,11 @@ from tilelang_cutedsl.passes.effects import has_effect
 
 
 def drop_unused(kernel: ir.Kernel) -> ir.Kernel:
-    return replace(kernel, body=_prune(kernel.body, set()))
+    return replace(kernel, body=without_unused(kernel.body))
+
+
+def without_unused(block: ir.Block) -> ir.Block:
+    return _prune(block, set())
 
 
 def _prune(block: ir.Block, used: set[ir.Node]) -> ir.Block:

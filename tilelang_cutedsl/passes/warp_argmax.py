@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.dtypes import BOOL, F32, I32
+from tilelang_cutedsl.ir.masks import is_full_mask
 from tilelang_cutedsl.passes.counters import turns, value_at
 from tilelang_cutedsl.passes.effects import has_effect
 
@@ -90,11 +91,9 @@ def _inlined(body: ir.Block) -> ir.Stmt | None:
     """The last statement, with the values of the names and variables that those before it set."""
     values: dict[ir.Node, ir.Expr] = {}
 
-    def inline(node: ir.Node) -> ir.Node:
-        return values.get(node.buffer if isinstance(node, ir.Load) else node, node)
-
     def substituted(node: Any) -> Any:
-        return value if (value := inline(node)) is not node else ir.map_children(node, substituted)
+        name = node.buffer if isinstance(node, ir.Load) else node
+        return values[name] if name in values else ir.map_children(node, substituted)
 
     for stmt in body[:-1]:
         match stmt:
@@ -111,10 +110,7 @@ def _distance(theirs: ir.Expr, mine: ir.Load) -> ir.Expr | None:
     """For a shuffle of `mine` across a whole warp."""
     match theirs:
         case ir.Call(op=op, args=(mask, value, distance, ir.Const(value=32))) if op == _SHUFFLE:
-            while isinstance(mask, ir.Cast) and mask.dtype.bits >= 32:
-                mask = mask.value
-            is_whole = isinstance(mask, ir.Const) and int(mask.value) & 0xFFFFFFFF == 0xFFFFFFFF
-            return distance if is_whole and ir.is_same(value, mine) else None
+            return distance if is_full_mask(mask) and ir.is_same(value, mine) else None
     return None
 
 

@@ -11,16 +11,14 @@ from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
+from tilelang_cutedsl.ir.masks import bare_mask, is_full_mask
 
 _COLLECTIVE = re.compile("sync|reduce", re.IGNORECASE)
 
 
 def mask_keyword(mask: ir.Expr) -> dict[str, Any]:
     """The full mask goes without saying."""
-    while isinstance(mask, ir.Cast) and mask.dtype.bits >= 32 and isinstance(mask.value, (ir.Cast, ir.Const)):
-        mask = mask.value
-    is_full = isinstance(mask, ir.Const) and int(mask.value) & 0xFFFFFFFF == 0xFFFFFFFF
-    return {} if is_full else {"mask": mask}
+    return {} if is_full_mask(mask) else {"mask": bare_mask(mask)}
 
 
 def _shuffle(function: str) -> Rule:
