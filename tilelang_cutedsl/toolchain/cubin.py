@@ -47,6 +47,10 @@ def embedded_ptx(cubin: bytes) -> str:
     return "".join(f"{line.decode(errors='replace')}\n" for text in texts for line in text.split(b"\0") if line)
 
 
+def machine_code(cubin: bytes, symbol: str) -> bytes:
+    return _sections(cubin)[f".text.{symbol}"].data
+
+
 def describe_kernel(cubin: bytes, name: str, symbol: str) -> KernelInfo:
     sections = _sections(cubin)
     symbols = [_string(sections[".strtab"].data, at) for (at,) in struct.iter_unpack("<I20x", sections[".symtab"].data)]
