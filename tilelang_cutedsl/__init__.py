@@ -66,7 +66,7 @@ def compile(
     `arch` is a name such as "sm_90a", by default that of the current GPU. The other arguments are those of
     `tilelang.compile`. This works whether or not the backend is switched on, and leaves that as it is.
     """
-    from tilelang_cutedsl import versions
+    from tilelang_cutedsl.compat import versions
 
     versions.require(versions.TILELANG)
     from tilelang_cutedsl.integration.kernel import compile_func

@@ -7,7 +7,8 @@ import importlib
 import sys
 from collections.abc import Callable
 
-from tilelang_cutedsl import cache, options, toolchain, versions
+from tilelang_cutedsl import cache, options, toolchain
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import SetupError
 
 

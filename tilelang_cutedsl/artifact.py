@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilelang_cutedsl import container
+from tilelang_cutedsl.support import container
 
 FORMAT_VERSION = 1
 

@@ -8,15 +8,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tilelang_cutedsl.errors import SetupError
 
 ARCH_WITHOUT_GPU = "sm_90a"
-OPTIMISATIONS = ("block-packing", "store-pairing", "predication", "early-loads", "two-blocks")
-"""They are right for every kernel, but do not make every kernel faster."""
+OWN_FLAG_PREFIX = "--cutedsl-"
+"""Such flags are for the pass manager. nvcc does not know them."""
+_OWN_FLAG = re.compile(rf"(?<!\S){OWN_FLAG_PREFIX}\S*")
 _LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
 
 
@@ -46,14 +47,19 @@ class CompileOptions:
         return int(re.sub(r"\D", "", self.arch))
 
     def allows(self, optimisation: str) -> bool:
-        """Whether one of OPTIMISATIONS is on."""
-        return flag_without(optimisation) not in " ".join(self.compile_flags).split()
+        return flag_without(optimisation) not in self.own_flags
+
+    @property
+    def own_flags(self) -> list[str]:
+        return _OWN_FLAG.findall(" ".join(self.compile_flags))
+
+    def with_flags(self, *flags: str) -> CompileOptions:
+        return replace(self, compile_flags=(*self.compile_flags, *flags))
 
     @property
     def nvcc_flags(self) -> list[str]:
         """`compile_flags` without those that only this backend knows."""
-        own = rf"(?<!\S)({'|'.join(map(flag_without, OPTIMISATIONS))})(?!\S)"
-        return [rest for flag in self.compile_flags if (rest := re.sub(own, "", flag).strip())]
+        return [rest for flag in self.compile_flags if (rest := _OWN_FLAG.sub("", flag).strip())]
 
     @property
     def line_info(self) -> bool:
@@ -63,7 +69,13 @@ class CompileOptions:
 
 
 def flag_without(optimisation: str) -> str:
-    return f"--cutedsl-no-{optimisation}"
+    return f"{OWN_FLAG_PREFIX}no-{optimisation}"
+
+
+def flags_from_environment() -> list[str]:
+    """What TILELANG_CUTEDSL_DISABLE switches off for every kernel. As flags, it is part of each kernel's key."""
+    names = re.findall(r"[^\s,;:]+", _variable("TILELANG_CUTEDSL_DISABLE").lower().replace("_", "-"))
+    return [flag_without(name) for name in sorted(set(names))]
 
 
 def _flags(flags: Iterable[str] | str | None) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.backends import PROJECT
 from benchmarks.replay.kernels import Kernel
-from tilelang_cutedsl import versions
+from tilelang_cutedsl.compat import versions
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import torch
 from autotune.tuning_kernels import N, accumulate, increment, statuses, threads, tune
 from tilelang.autotuner import AutoTuner, set_autotune_inputs
 
-from tilelang_cutedsl import BackendWarning, autotune, compiler
+from tilelang_cutedsl import BackendWarning, autotune
 from tilelang_cutedsl.autotune import knobs, tuner
 from tilelang_cutedsl.autotune.measure import card as cards
+from tilelang_cutedsl.driver import sources
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration.kernel import make_program
-from tilelang_cutedsl.program import Program
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -280,12 +281,12 @@ def test_the_knobs_reach_ptxas():
                 Y[j, i] = row[j] * row[95 - j] + row[(j + 40) % 96]
 
     program = make_program(hungry, "sm_90a", -1, None, None)
-    default = compiler.obtain(program)
+    default = sources.obtain(program)
     axes = knobs.space_for(program, default).axes
     for name in ("register_usage_level", "load_cache", "min_blocks_per_sm"):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
-            built = compiler.obtain(knobs.applied(program, autotune.Config({name: axes[name][-1]})))
+            built = sources.obtain(knobs.applied(program, autotune.Config({name: axes[name][-1]})))
         assert built.binary.ptx == default.binary.ptx and built.binary.cubin != default.binary.cubin
     assert built.binary.kernels[0].registers <= 64 < default.binary.kernels[0].registers
 

@@ -11,8 +11,9 @@ import pytest
 import torch
 from autotune.tuning_kernels import N, accumulate_strided, increment, statuses, threads, tune
 
-from tilelang_cutedsl import BackendWarning, SetupError, autotune, compiler
+from tilelang_cutedsl import BackendWarning, SetupError, autotune
 from tilelang_cutedsl.autotune.measure import messages
+from tilelang_cutedsl.driver import sources
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -63,7 +64,7 @@ def assert_no_process_is_left():
 
 
 def test_a_compile_that_hangs_or_crashes_costs_one_config(monkeypatch):
-    compile_normally = compiler.lookup_or_compile
+    compile_normally = sources.lookup_or_compile
 
     def misbehave(program):
         if "stall" in program.name:
@@ -73,7 +74,7 @@ def test_a_compile_that_hangs_or_crashes_costs_one_config(monkeypatch):
         return compile_normally(program)
 
     tune(threads(128))  # Now it is in the cache, and well within the limit.
-    monkeypatch.setattr(compiler, "lookup_or_compile", misbehave)
+    monkeypatch.setattr(sources, "lookup_or_compile", misbehave)
     result = tune([{"bug": "stall"}, {"bug": "crash"}, {"threads": 128}], compile_time_limit=3)
     assert statuses(result) == ["timeout", "compile", "ok"]
     assert "the compile crashed (exit status 3)" in result.table()

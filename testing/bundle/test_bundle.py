@@ -8,8 +8,10 @@ from integration.plugin_kernels import scale
 from integration.plugin_support import made_up_artifact, mutate, python
 
 import tilelang_cutedsl
-from tilelang_cutedsl import SetupError, bundle, cache, compiler, container
+from tilelang_cutedsl import SetupError, bundle, cache
 from tilelang_cutedsl.cli import main
+from tilelang_cutedsl.driver import stages
+from tilelang_cutedsl.support import container
 
 FIXTURES = Path(__file__).parent
 
@@ -36,7 +38,7 @@ def test_a_bundle_serves_without_compiler_or_cache(recorded, tmp_path, monkeypat
     expected = tilelang_cutedsl.compile(scale(2.0), out_idx=-1).cubin
     monkeypatch.setenv("TILELANG_CUTEDSL_BUNDLE", str(recorded))
     monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path / "empty"))
-    monkeypatch.setattr(compiler, "compile_program", lambda *_, **__: pytest.fail("compiled"))
+    monkeypatch.setattr(stages, "compile_program", lambda *_, **__: pytest.fail("compiled"))
     assert tilelang_cutedsl.compile(scale(2.0), out_idx=-1).cubin == expected
     assert cache.entries() == []
     assert bundle.find_record("tuned/gate é") == {"threads": 128}

@@ -17,10 +17,12 @@ from integration.plugin_kernels import including, scale
 from integration.plugin_support import ROOT, append_line, fork, python, wait
 
 import tilelang_cutedsl
-from tilelang_cutedsl import cache, compiler, toolchain
+from tilelang_cutedsl import cache, toolchain
+from tilelang_cutedsl.driver import scheduling, sources, stages
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain import dsl, warm_up
+from tilelang_cutedsl.toolchain.pool import JobError
 
 HOPPER = CompileOptions("sm_90a")
 
@@ -117,9 +119,9 @@ def test_a_signature_spells_names_as_the_user_did():
 def test_compiling_leaves_the_key_as_it_was():
     func = scale()
     before = Program(func, HOPPER).key
-    built = compiler.lookup_or_compile(Program(func, HOPPER))
+    built = sources.lookup_or_compile(Program(func, HOPPER))
     assert Program(func, HOPPER).key == before
-    assert compiler.lookup_or_compile(Program(scale(), HOPPER)) == built
+    assert sources.lookup_or_compile(Program(scale(), HOPPER)) == built
     assert len(cache.entries()) == 1
 
 
@@ -136,7 +138,7 @@ def test_tilelangs_switches_apply(tmp_path):
 def test_8_processes_on_a_cold_cache_compile_each_kernel_once(tmp_path, monkeypatch):
     log = tmp_path / "compiles"
     factors = [2.0, 3.0, 4.0]
-    compile_program = compiler.compile_program
+    compile_program = stages.compile_program
 
     def logged(func, *args, **kwargs):
         append_line(log, Program(func, HOPPER).key)
@@ -144,10 +146,10 @@ def test_8_processes_on_a_cold_cache_compile_each_kernel_once(tmp_path, monkeypa
 
     def rank(index):
         for factor in factors[index % 3 :] + factors[: index % 3]:
-            artifact = compiler.obtain(Program(scale(factor), HOPPER))
+            artifact = sources.obtain(Program(scale(factor), HOPPER))
             append_line(tmp_path / "results", f"{factor}:{hash(artifact.binary.cubin)}")
 
-    monkeypatch.setattr(compiler, "compile_program", logged)
+    monkeypatch.setattr(stages, "compile_program", logged)
     toolchain.start()
     assert [wait(pid) for pid in [fork(rank, index) for index in range(8)]] == [0] * 8
     assert sorted(log.read_text().split()) == sorted(Program(scale(factor), HOPPER).key for factor in factors)
@@ -157,16 +159,17 @@ def test_8_processes_on_a_cold_cache_compile_each_kernel_once(tmp_path, monkeypa
 
 def test_whole_compiles_in_workers_give_the_same_kernels_and_report_each_error(monkeypatch):
     programs = [Program(scale(factor), HOPPER, (1,)) for factor in (2.0, 3.0)]
-    expected = [compiler.compile_program(each.func, each.options, each.out_idx) for each in programs]
-    programs.append(Program(scale(), CompileOptions.create("sm_90a", {"tl.no_such_option": 1})))
-    monkeypatch.setattr(compiler.lowering, "lower", lambda *_: pytest.fail("lowered in this process"))
-    results = dict(compiler.compile_many(programs, isolate=True))
-    for index, artifact in enumerate(expected):
-        assert (results[index].source, results[index].plan) == (artifact.source, artifact.plan)
-        assert results[index].binary.kernels == artifact.binary.kernels
-    assert "tl.no_such_option" in str(results[2])
+    expected = [stages.compile_program(each.func, each.options, each.out_idx) for each in programs]
+    monkeypatch.setattr(stages.lowering, "lower", lambda *_: pytest.fail("lowered in this process"))
+    for program, artifact in zip(programs, expected, strict=True):
+        built = scheduling.compile_in_a_worker(program)
+        assert (built.source, built.plan) == (artifact.source, artifact.plan)
+        assert built.binary.kernels == artifact.binary.kernels
+    with pytest.raises(JobError, match=r"tl\.no_such_option"):
+        scheduling.compile_in_a_worker(Program(scale(), CompileOptions.create("sm_90a", {"tl.no_such_option": 1})))
+    monkeypatch.setenv("TILELANG_COMPILE_TIMEOUT_SECONDS", "0.001")
     with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"`scale` did not finish within 0\.001 s"):
-        compiler.lookup_or_compile(Program(scale(7.0), HOPPER), time_limit=0.001, isolate=True)
+        scheduling.compile_in_a_worker(Program(scale(7.0), HOPPER))
 
 
 def test_an_edited_module_replaces_the_generated_one(tmp_path, monkeypatch):

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from integration.plugin_support import append_line, fork, kill, made_up_artifact, mutate, wait
 
-from tilelang_cutedsl import cache, container, versions
+from tilelang_cutedsl import cache
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import BackendWarning, SetupError
+from tilelang_cutedsl.support import container
 
 
 @pytest.fixture(autouse=True)

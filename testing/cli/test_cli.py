@@ -5,8 +5,9 @@ import pytest
 from integration.plugin_support import HOOK_FOLDER, ROOT, made_up_artifact
 from support.tuned_shapes import reverse_rows
 
-from tilelang_cutedsl import SetupError, bundle, cache, lowering, versions
+from tilelang_cutedsl import SetupError, bundle, cache, lowering
 from tilelang_cutedsl.cli import doctor, main
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.integration.reference import build_with_cuda
 from tilelang_cutedsl.options import CompileOptions
 

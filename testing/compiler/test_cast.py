@@ -14,8 +14,8 @@ from support.compiling import built, emitted, run_on_cpu
 from support.conversions import Conversion, Table
 from support.narrow_floats import CODE_BITS, NARROW, NUMPY_TYPES, assert_same, exact, hard_inputs
 
-from tilelang_cutedsl.device import minifloat
-from tilelang_cutedsl.device.values import TYPES, constant
+from tilelang_cutedsl.device.core.values import TYPES, constant
+from tilelang_cutedsl.device.numeric import minifloat
 from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.toolchain.sass import disassemble
 

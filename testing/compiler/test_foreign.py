@@ -13,9 +13,9 @@ from support import foreign_kernels
 from support.compiling import built, emitted, run_on_cpu
 
 import tilelang_cutedsl
-from tilelang_cutedsl.device import nvrtc
+from tilelang_cutedsl.device.foreign import nvrtc
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.toolchain.sass import disassemble
 
 

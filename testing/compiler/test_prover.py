@@ -8,7 +8,8 @@ import random
 import pytest
 from tilelang import tvm
 
-from tilelang_cutedsl import lowering, sample
+from tilelang_cutedsl import lowering
+from tilelang_cutedsl.driver import sample
 from tilelang_cutedsl.lowering import prover
 from tilelang_cutedsl.options import CompileOptions
 

@@ -13,9 +13,10 @@ from support.compiling import built, emitted, run_on_cpu
 from tilelang import tvm
 
 import tilelang_cutedsl
-from tilelang_cutedsl import BackendWarning, UnsupportedError, deep_stack
+from tilelang_cutedsl import BackendWarning, UnsupportedError
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.program import Program
+from tilelang_cutedsl.support import deep_stack
 
 
 def kernel_tree(func):

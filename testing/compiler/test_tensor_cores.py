@@ -13,7 +13,7 @@ from support.tensor_kernels import NO_ROLES, NO_WGMMA
 from tilelang import tvm
 
 from tilelang_cutedsl import device
-from tilelang_cutedsl.device.values import u32, u64
+from tilelang_cutedsl.device.core.values import u32, u64
 from tilelang_cutedsl.emit.ops import mbarrier, mma
 from tilelang_cutedsl.emit.ops import wgmma as wgmma_rules
 from tilelang_cutedsl.errors import UnsupportedError
@@ -237,7 +237,7 @@ def test_a_fence_covers_only_the_threads_share_of_a_fragment():
 def test_descriptors_have_the_isas_layout(monkeypatch):
     """The address is in the second block of a cluster, whose rank must not reach the descriptor."""
     monkeypatch.setattr(
-        sys.modules["tilelang_cutedsl.device.wgmma"], "shared_address", lambda tile: u32(1 << 24 | 0x8400)
+        sys.modules["tilelang_cutedsl.device.tensor_core.wgmma"], "shared_address", lambda tile: u32(1 << 24 | 0x8400)
     )
     out = np.zeros(2, np.uint64)
 

@@ -16,7 +16,8 @@ from tilelang.backend.target import determine_target
 from tvm.target import Target
 
 import tilelang_cutedsl
-from tilelang_cutedsl import options, versions
+from tilelang_cutedsl import options
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tilelang_cutedsl import compiler, lowering
+from tilelang_cutedsl import lowering
+from tilelang_cutedsl.driver import stages
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.toolchain import dsl
 
 
 def emitted(func, arch="sm_90a", pass_configs=None, compile_flags=None):
     options = CompileOptions.create(arch, pass_configs, compile_flags)
-    return compiler.emit_source(lowering.lower(func, options), options)
+    return stages.emit_source(lowering.lower(func, options), options)
 
 
 def built(func, arch="sm_90a", pass_configs=None, compile_flags=None):
@@ -28,7 +29,7 @@ def run_on_cpu(func, *arguments, pass_configs=None):
     """
     options = CompileOptions.create("sm_90a", pass_configs)
     lowered = lowering.lower(func, options)
-    source = compiler.emit_source(lowered, replace(options, arch="cpu"))
+    source = stages.emit_source(lowered, replace(options, arch="cpu"))
     names = [str(func.buffer_map[p].data.name if p in func.buffer_map else p.name) for p in func.params]
     given = dict(zip(names, arguments, strict=True))
     (kernel,) = lowered.device.functions.values()
@@ -53,7 +54,7 @@ def trace_on_cpu(function):
     """Trace `function`, which may call the device library, and run the result once on the CPU."""
     import cutlass.cute as cute
 
-    from tilelang_cutedsl.device import trace
+    from tilelang_cutedsl.device.core import trace
 
     @cute.jit(preprocess=False)
     def host():
@@ -65,14 +66,14 @@ def trace_on_cpu(function):
 
 def pointer_to(array, type):
     """Inside `trace_on_cpu`: a device pointer to a numpy array."""
-    from tilelang_cutedsl.device import pointers
+    from tilelang_cutedsl.device.core import pointers
 
     assert array.flags.c_contiguous and array.ctypes.data % 16 == 0
     return pointers.pointer_at(array.ctypes.data, type).to_space(pointers.Space.GLOBAL)
 
 
 def _traced(argument, type_name):
-    from tilelang_cutedsl.device.values import TYPES
+    from tilelang_cutedsl.device.core.values import TYPES
 
     return pointer_to(argument, TYPES[type_name]) if isinstance(argument, np.ndarray) else TYPES[type_name](argument)
 
@@ -82,8 +83,8 @@ def _is_kernel(candidate):
 
 
 def _for_each_thread(extents, body):
-    from tilelang_cutedsl.device import control, trace
-    from tilelang_cutedsl.device.values import i32
+    from tilelang_cutedsl.device.core import control, trace
+    from tilelang_cutedsl.device.core.values import i32
 
     kernel, loops = trace.current(), []
     for tag, register in (("blockIdx", "ctaid"), ("threadIdx", "tid")):

@@ -11,7 +11,7 @@ from support.compiling import pointer_to, trace_on_cpu
 from support.narrow_floats import CODE_BITS, NARROW, NUMPY_TYPES, exact, hard_inputs
 
 from tilelang_cutedsl import device as tl
-from tilelang_cutedsl.device.values import TYPES
+from tilelang_cutedsl.device.core.values import TYPES
 
 THREADS = 1024
 _WIDTHS = (1, 2, 3, 4, 8, 16, 32)
@@ -86,7 +86,7 @@ class Table:
 
     def build(self, arch="sm_90a", **target_options):
         """A kernel for one block of `THREADS`, whose only parameter is the memory."""
-        from tilelang_cutedsl.device import trace
+        from tilelang_cutedsl.device.core import trace
 
         target = tl.Target(arch, **target_options)
 
@@ -194,7 +194,7 @@ def stochastic_rounding():
 
 def portable_narrow_floats():
     """What cards before Hopper run."""
-    from tilelang_cutedsl.device import minifloat
+    from tilelang_cutedsl.device.numeric import minifloat
 
     for name in NARROW:
         encode = functools.partial(minifloat.encode, to=TYPES[name])

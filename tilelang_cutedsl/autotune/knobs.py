@@ -15,8 +15,8 @@ from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune import limits
 from tilelang_cutedsl.autotune.space import Config, SearchSpace
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.passes import two_blocks
-from tilelang_cutedsl.program import Program
 
 _REGISTERS_PER_SM, _THREADS_PER_SM, _BLOCKS_PER_SM = 65536, 2048, 32
 _FEWEST_REGISTERS = 32

@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilelang_cutedsl import compiler, options
+from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune import limits, race
 from tilelang_cutedsl.autotune.check import Agreement, Reference, Results
@@ -23,8 +23,9 @@ from tilelang_cutedsl.autotune.measure.client import Bench, written_views
 from tilelang_cutedsl.autotune.search import Search
 from tilelang_cutedsl.autotune.task import Candidate, Task
 from tilelang_cutedsl.autotune.trial import CandidateError, Trial, causes
+from tilelang_cutedsl.driver import sources
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, CompileError, SetupError
-from tilelang_cutedsl.program import Program
 from tilelang_cutedsl.runtime.signature import read_parameters
 from tilelang_cutedsl.toolchain.forked import ForkedPool
 from tilelang_cutedsl.toolchain.pool import JobError
@@ -326,4 +327,4 @@ def _gist(error: BaseException) -> str:
 
 
 def _compile_in_worker(text: str) -> Artifact:
-    return compiler.lookup_or_compile(Program.from_json(text))
+    return sources.lookup_or_compile(Program.from_json(text))

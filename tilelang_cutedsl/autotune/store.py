@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import bundle, cache, container, options, versions
+from tilelang_cutedsl import bundle, cache, options
 from tilelang_cutedsl.autotune import keys
 from tilelang_cutedsl.autotune.space import Config
 from tilelang_cutedsl.autotune.task import Task
 from tilelang_cutedsl.autotune.trial import Trial
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import BackendWarning
+from tilelang_cutedsl.support import container
 
 FORMAT_VERSION = 1
 _ANY_DIGESTS = f"-{'[0-9a-f]' * 12}-{'[0-9a-f]' * 8}.json"

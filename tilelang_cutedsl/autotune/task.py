@@ -12,7 +12,7 @@ from tilelang_cutedsl.autotune.trial import Trial
 
 if TYPE_CHECKING:
     from tilelang_cutedsl.autotune.measure.card import Card
-    from tilelang_cutedsl.program import Program
+    from tilelang_cutedsl.driver.program import Program
 
 STRATEGIES = ("random", "model", "one_at_a_time")
 

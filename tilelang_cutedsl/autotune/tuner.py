@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from tilelang_cutedsl import bundle, compiler, options
+from tilelang_cutedsl import bundle, options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune import keys, limits, ranks, report, search, session
 from tilelang_cutedsl.autotune.report import Result
@@ -23,8 +23,9 @@ from tilelang_cutedsl.autotune.space import Config
 from tilelang_cutedsl.autotune.store import Record, Slot
 from tilelang_cutedsl.autotune.task import Task
 from tilelang_cutedsl.autotune.trial import CandidateError, Trial, TuningError, all_failed, causes
+from tilelang_cutedsl.driver import sources
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, SetupError
-from tilelang_cutedsl.program import Program
 
 _log = logging.getLogger("tilelang.cutedsl")
 _SECONDS_BETWEEN_SAVES = 0.25
@@ -103,7 +104,7 @@ def _build(task: Task, config: Config) -> tuple[Program, Artifact]:
     if candidate is None:
         raise CandidateError("rejected", "is refused by predicate_fn")
     try:
-        artifact = compiler.obtain(candidate.program)
+        artifact = sources.obtain(candidate.program)
     except SetupError:
         raise
     except Exception as error:

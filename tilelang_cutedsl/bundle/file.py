@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilelang_cutedsl import container, versions
 from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.support import container
 
 FORMAT_VERSION = 1
 

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import container, options
+from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.bundle.file import Item
 from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.support import container
 
 _FORMAT_VERSION = 1
 

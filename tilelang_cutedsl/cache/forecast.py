@@ -12,7 +12,8 @@ import os
 import sys
 from pathlib import Path
 
-from tilelang_cutedsl import options, versions
+from tilelang_cutedsl import options
+from tilelang_cutedsl.compat import versions
 
 _missed: bool | None = None
 """None until the first look-up."""

@@ -12,11 +12,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tilelang_cutedsl import container, options, versions
+from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.cache import forecast
 from tilelang_cutedsl.cache.lock import locked
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import BackendWarning
+from tilelang_cutedsl.support import container
 
 _SUFFIX = ".kernel"
 _STRAY_SECONDS = {".lock": 86400, container.TEMPORARY_SUFFIX: 3600, ".warm": 30 * 86400}

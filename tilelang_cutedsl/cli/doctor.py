@@ -10,7 +10,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from tilelang_cutedsl import bundle, options, versions
+from tilelang_cutedsl import bundle, options
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import SetupError
 from tilelang_cutedsl.toolchain import sass
 
@@ -20,7 +21,7 @@ _OLDEST_CARD = (8, 0)
 _HOOK_PROBE = "import sys; print(any(type(f).__module__ == '_tilelang_cutedsl_hook' for f in sys.meta_path))"
 _KERNEL_PROBE = """\
 import tilelang, torch
-from tilelang_cutedsl import sample
+from tilelang_cutedsl.driver import sample
 kernel = tilelang.compile(sample.increment(), out_idx=-1)
 assert type(kernel).__module__.startswith("tilelang_cutedsl"), "another backend compiled the kernel"
 if torch.cuda.is_available():

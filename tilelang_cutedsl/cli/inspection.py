@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl import bundle, container, deep_stack, toolchain
+from tilelang_cutedsl import bundle, toolchain
 from tilelang_cutedsl.artifact import KernelInfo
 from tilelang_cutedsl.cli.bundles import run_recording
 from tilelang_cutedsl.errors import Error, SetupError
+from tilelang_cutedsl.support import container, deep_stack
 from tilelang_cutedsl.toolchain import sass
 from tilelang_cutedsl.toolchain.cubin import describe_kernel
 
@@ -43,8 +44,8 @@ def run(
 def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) -> None:
     # Not at the top: the other commands should not wait for TileLang to load.
     from tilelang_cutedsl import lowering
+    from tilelang_cutedsl.driver.program import Program
     from tilelang_cutedsl.integration.reference import build_with_cuda
-    from tilelang_cutedsl.program import Program
 
     artifact, program = item.artifact, Program.from_json(program_json)
     folder.mkdir(parents=True, exist_ok=True)

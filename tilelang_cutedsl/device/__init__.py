@@ -10,10 +10,10 @@ import pkgutil
 from typing import Any
 
 from tilelang_cutedsl.device.compilation import build, name_kernel
-from tilelang_cutedsl.device.control import Predicated as predicated
-from tilelang_cutedsl.device.control import loop, thread_return
-from tilelang_cutedsl.device.indices import block_dim, block_idx, grid_dim, thread_idx
-from tilelang_cutedsl.device.interop import (
+from tilelang_cutedsl.device.core.control import Predicated as predicated
+from tilelang_cutedsl.device.core.control import loop, thread_return
+from tilelang_cutedsl.device.core.indices import block_dim, block_idx, grid_dim, thread_idx
+from tilelang_cutedsl.device.core.interop import (
     dsl_type,
     fake_grid,
     fake_scalar,
@@ -23,11 +23,11 @@ from tilelang_cutedsl.device.interop import (
     tensor_map_argument,
     to_dsl,
 )
-from tilelang_cutedsl.device.pointers import dynamic_shared, generic_address, local, pointer_at, shared, variable
-from tilelang_cutedsl.device.staging import kernel_body
-from tilelang_cutedsl.device.trace import Target, source_line
-from tilelang_cutedsl.device.values import TYPES, constant, div, rem, select
-from tilelang_cutedsl.device.vectors import broadcast, ramp, reinterpret, shuffle, vector
+from tilelang_cutedsl.device.core.pointers import dynamic_shared, generic_address, local, pointer_at, shared, variable
+from tilelang_cutedsl.device.core.staging import kernel_body
+from tilelang_cutedsl.device.core.trace import Target, source_line
+from tilelang_cutedsl.device.core.values import TYPES, constant, div, rem, select
+from tilelang_cutedsl.device.core.vectors import broadcast, ramp, reinterpret, shuffle, vector
 
 __all__ = [
     "Target",
@@ -70,8 +70,8 @@ __all__ = [
 
 def _families() -> dict[str, Any]:
     names: dict[str, Any] = dict(TYPES)
-    for family in pkgutil.iter_modules(__path__):
-        module = importlib.import_module(f"{__name__}.{family.name}")
+    for family in pkgutil.walk_packages(__path__, f"{__name__}."):
+        module = importlib.import_module(family.name)
         for name in getattr(module, "__all__", ()):
             if name in names or name in __all__:
                 raise ImportError(f"two device modules define tl.{name}")

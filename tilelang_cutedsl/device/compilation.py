@@ -11,8 +11,8 @@ import cutlass.cute as cute
 from cutlass._mlir import ir
 from cutlass._mlir.passmanager import PassManager
 
-from tilelang_cutedsl.device.cuda_source import CudaSource
-from tilelang_cutedsl.device.trace import Target
+from tilelang_cutedsl.device.core.trace import Target
+from tilelang_cutedsl.device.foreign.cuda_source import CudaSource
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang_cutedsl.device import control, trace
-from tilelang_cutedsl.device.constant_data import constant_data
-from tilelang_cutedsl.device.indices import block_idx, thread_idx
-from tilelang_cutedsl.device.pointers import Pointer, Space, generic_address, local
-from tilelang_cutedsl.device.ptx import ptx, ptx_value
-from tilelang_cutedsl.device.trace import op
-from tilelang_cutedsl.device.values import Operand, Value, as_value, boolean, f64, i32, i64, select, u8, u32, u64
-from tilelang_cutedsl.device.vectors import lanes_of
+from tilelang_cutedsl.device.core import control, trace
+from tilelang_cutedsl.device.core.constant_data import constant_data
+from tilelang_cutedsl.device.core.indices import block_idx, thread_idx
+from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address, local
+from tilelang_cutedsl.device.core.ptx import ptx, ptx_value
+from tilelang_cutedsl.device.core.trace import op
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, f64, i32, i64, select, u8, u32, u64
+from tilelang_cutedsl.device.core.vectors import lanes_of
 
 __all__ = [
     "all_of",

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, F32, HANDLE, I32, U8, U64, DType
 from tilelang_cutedsl.emit import rules
 from tilelang_cutedsl.emit.code import OPERATORS, Code, Precedence, infix, number
 from tilelang_cutedsl.emit.flags import Settings
 from tilelang_cutedsl.emit.names import Names
 from tilelang_cutedsl.errors import Location, UnsupportedError
+from tilelang_cutedsl.support.dtypes import BOOL, F32, HANDLE, I32, U8, U64, DType
 
 
 class UnsupportedCall(UnsupportedError):

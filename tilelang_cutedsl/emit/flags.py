@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tilelang_cutedsl.errors import BackendWarning
-from tilelang_cutedsl.options import OPTIMISATIONS, CompileOptions, flag_without
+from tilelang_cutedsl.options import CompileOptions
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ _HARMLESS = re.compile(
 def resolve_settings(options: CompileOptions) -> Settings:
     configs = dict(options.pass_configs)
     settings = Settings(options.arch)
-    flags = [*_tokens(configs.get("tl.device_compile_flags")), *_tokens(options.compile_flags)]
+    flags = [*_tokens(configs.get("tl.device_compile_flags")), *_tokens(options.nvcc_flags)]
     if configs.get("tl.enable_fast_math"):
         flags.append("--use_fast_math")
     if (level := configs.get("tl.ptxas_register_usage_level")) is not None:
@@ -102,7 +102,7 @@ def _apply(settings: Settings, name: str, value: str) -> Settings:
         case "D" | "U" | "I":
             value = os.path.abspath(value) if name == "I" else value  # workers have their own directory
             return replace(settings, preprocessor_flags=(*settings.preprocessor_flags, f"-{name}{value}"))
-        case _ if not _HARMLESS.fullmatch(name) and f"--{name}" not in map(flag_without, OPTIMISATIONS):
+        case _ if not _HARMLESS.fullmatch(name):
             _warn_once(f"{name}={value}" if value else name)
     return settings
 

@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, U32, U64
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.support.dtypes import HANDLE, U32, U64
 
 _PTX_TYPES = {
     **{f"int{bits}": f"s{bits}" for bits in (4, 8, 32)},

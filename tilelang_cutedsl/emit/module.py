@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE
 from tilelang_cutedsl.emit import ops  # noqa: F401 - importing it fills the rule tables
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
@@ -15,6 +14,7 @@ from tilelang_cutedsl.emit.names import Names
 from tilelang_cutedsl.emit.ops.foreign import Imports
 from tilelang_cutedsl.emit.statements import Statements
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.support.dtypes import HANDLE
 
 
 class _Emitted(NamedTuple):

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from tilelang_cutedsl import dtypes
+from tilelang_cutedsl.support import dtypes
 
 RESERVED = frozenset(
     (*keyword.kwlist, *dtypes.BY_NAME, "tl", "cute", "float", "TARGET", "KERNELS", "launch", "build", "grid")

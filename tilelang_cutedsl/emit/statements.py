@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32
 from tilelang_cutedsl.emit import rules
 from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.support.dtypes import I32
 
 _MAX_NESTED_LOOPS = 18  # Python refuses a function with more than 20
 

@@ -21,8 +21,8 @@ import tilelang.language as T
 from tvm import tirx
 
 import tilelang_cutedsl
-from tilelang_cutedsl import dtypes
 from tilelang_cutedsl.errors import Location, UnsupportedError
+from tilelang_cutedsl.support import dtypes
 
 # Their versions are part of every cache key, or as good as fixed.
 _KNOWN_PACKAGES = frozenset(("cutlass", *sys.stdlib_module_names))

@@ -20,12 +20,14 @@ from tilelang.jit.adapter.base import BaseKernelAdapter
 from tilelang.jit.kernel import JITKernel
 from tilelang.transform.pass_config import normalize_pass_configs
 
-from tilelang_cutedsl import compiler, deep_stack, lowering, options, runtime, toolchain
+from tilelang_cutedsl import lowering, options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.driver import sources, stages
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.program import Program
+from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.toolchain import sass
 
 _KERNELS_KEPT = 64
@@ -41,7 +43,7 @@ def make_program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_
 def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, compile_flags: Any) -> runtime.Kernel:
     arch = options.default_arch() if arch is None else options.normalize_arch(arch)
     program = make_program(func, arch, out_idx, pass_configs, compile_flags)
-    return _callable(program, compiler.obtain(program))
+    return _callable(program, sources.obtain(program))
 
 
 def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
@@ -58,6 +60,7 @@ def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flag
         message = 'register_cuda_postproc has no effect, as no CUDA C is made; give its kernels target="cuda"'
         warnings.warn(message, BackendWarning, stacklevel=1)
     settings = CompileOptions.create(arch, normalize_pass_configs(pass_configs), compile_flags)
+    settings = settings.with_flags(*options.flags_from_environment())
     return Program(func, settings, _output_indices(out_idx, len(func.params)))
 
 
@@ -150,10 +153,10 @@ class KernelCache:
     ) -> CuTeDSLKernel:
         program = _program(func, targets.arch_of(backend_context), out_idx, pass_configs, compile_flags)
         if not options.cache_enabled() or options.edit_folder() or options.record_folder():
-            return CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
+            return CuTeDSLKernel(program, sources.obtain(program), backend_context, verbose)
         modes = options.strict(), options.verify(), options.tune_everything()
         key = program.key, options.cache_folders(), options.bundle_paths(), modes
-        kernel = self._recent.get(key) or CuTeDSLKernel(program, compiler.obtain(program), backend_context, verbose)
+        kernel = self._recent.get(key) or CuTeDSLKernel(program, sources.obtain(program), backend_context, verbose)
         with self._lock:
             kernel = self._recent.setdefault(key, kernel)
             self._recent.move_to_end(key)
@@ -169,7 +172,7 @@ def initialize(kernel: JITKernel, context: BackendContext, arguments: Mapping[st
     """Make a directly constructed JITKernel one of ours."""
     settings = (arguments.get(name) for name in ("out_idx", "pass_configs", "compile_flags"))
     program = _program(arguments["func"], targets.arch_of(context), *settings)
-    artifact = compiler.obtain(program)
+    artifact = sources.obtain(program)
     kernel.__class__ = CuTeDSLKernel
     CuTeDSLKernel.__init__(kernel, program, artifact, context, arguments.get("verbose", False))
 
@@ -186,9 +189,10 @@ def lower(
     if enable_host_codegen:
         raise UnsupportedError("tilelang-cutedsl generates no host code; use tilelang.compile to get a callable kernel")
     settings = CompileOptions.create(targets.arch_of(context), tvm.transform.PassContext.current().config)
+    settings = settings.with_flags(*options.flags_from_environment())
     func = _only_function(func_or_mod)
     lowered = deep_stack.run_if_deep(func, lambda: lowering.lower(func, settings))
-    source = compiler.emit_source(lowered, settings)
+    source = stages.emit_source(lowered, settings)
     if enable_device_compile:
         toolchain.build(source)
     has_params = isinstance(func_or_mod, tvm.tirx.PrimFunc) and not runtime_only

@@ -12,11 +12,11 @@ from tilelang.backend.module import create_backend_context
 from tilelang.cuda.backend import tilelang_callback_cuda_compile
 from tilelang.engine.lower import device_codegen_without_compile
 
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.lowering import Lowered
 from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.program import Program
 
 
 def build_with_cuda(lowered: Lowered, options: CompileOptions) -> tuple[str, bytes]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from tilelang_cutedsl.dtypes import DType
 from tilelang_cutedsl.errors import Location
+from tilelang_cutedsl.support.dtypes import DType
 
 
 @dataclass(eq=False)

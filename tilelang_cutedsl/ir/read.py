@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilelang_cutedsl import dtypes, includes
 from tilelang_cutedsl.errors import CompileError, UnsupportedError
 from tilelang_cutedsl.ir import nodes as n
 from tilelang_cutedsl.ir.locate import location_of, location_of_span
 from tilelang_cutedsl.ir.read_expr import ExprReader, read_dtype, read_element_type
+from tilelang_cutedsl.support import dtypes, includes
 
 __all__ = ["read_dtype", "read_module"]
 

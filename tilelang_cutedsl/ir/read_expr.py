@@ -9,10 +9,10 @@ from typing import Any
 from tilelang import tvm
 from tvm import tirx
 
-from tilelang_cutedsl import dtypes
-from tilelang_cutedsl.dtypes import DType
 from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.ir import nodes as n
+from tilelang_cutedsl.support import dtypes
+from tilelang_cutedsl.support.dtypes import DType
 
 _TIR_NAMES = {scalar.tir_name: scalar.name for scalar in dtypes.SCALARS} | {
     "": "void",

@@ -12,7 +12,7 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_cutedsl import maths
+from tilelang_cutedsl.support import maths
 
 tirx = tvm.tirx
 

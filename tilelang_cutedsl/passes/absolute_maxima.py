@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, F16, F32
 from tilelang_cutedsl.passes.effects import has_effect
+from tilelang_cutedsl.support.dtypes import BF16, F16, F32
 
 
 def shorten_absolute_maxima(kernel: ir.Kernel) -> ir.Kernel:

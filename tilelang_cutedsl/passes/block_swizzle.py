@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32
 from tilelang_cutedsl.errors import UnsupportedError
+from tilelang_cutedsl.support.dtypes import I32
 
 _KEY = "threadblock_swizzle_pattern"
 _ORDERS = {"rasterization2DRow": "row", "rasterization2DColumn": "column"}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tilelang_cutedsl import ir, maths
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.support import maths
 
 PURE_CALLS = maths.PURE_CALLS | frozenset(
     (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, I32
+from tilelang_cutedsl.support.dtypes import HANDLE, I32
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, I32
+from tilelang_cutedsl.support.dtypes import BOOL, I32
 
 _ARITHMETIC = frozenset(("+", "-", "*", "div", "rem", "//", "%", "<<", ">>", "min", "max"))
 _BITWISE = frozenset("&|^")

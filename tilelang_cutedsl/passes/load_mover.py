@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, I32
 from tilelang_cutedsl.passes.counters import advance, turns
 from tilelang_cutedsl.passes.effects import PURE_CALLS, has_effect, lazy_fields, may_divide_by_zero
 from tilelang_cutedsl.passes.unused import without_unused
+from tilelang_cutedsl.support.dtypes import HANDLE, I32
 
 _ASSERTIONS = ("tl.device_assert", "tl.device_assert_with_msg")
 _PLAIN_STORE = re.compile(r"tl\.stg\d+")

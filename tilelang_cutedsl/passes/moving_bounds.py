@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, HANDLE, I32
+from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, I32
 
 
 def reread_moving_bounds(kernel: ir.Kernel) -> ir.Kernel:

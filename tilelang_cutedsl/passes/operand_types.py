@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, DType
+from tilelang_cutedsl.support.dtypes import BOOL, DType
 
 
 def match_operand_types(kernel: ir.Kernel) -> ir.Kernel:

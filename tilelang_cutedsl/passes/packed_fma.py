@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, F16
+from tilelang_cutedsl.support.dtypes import BF16, F16
 
 
 def fuse_packed_products(kernel: ir.Kernel) -> ir.Kernel:

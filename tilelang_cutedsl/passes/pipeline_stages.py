@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, HANDLE, I32
+from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, I32
 
 _WAIT = "tl.mbarrier_wait_parity"
 _COPIES = "tl.tma_load"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, U64
+from tilelang_cutedsl.support.dtypes import HANDLE, U64
 
 
 def lower_pointer_values(kernel: ir.Kernel) -> ir.Kernel:

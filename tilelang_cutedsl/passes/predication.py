@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL
+from tilelang_cutedsl.support.dtypes import BOOL
 
 MOST_OPERATIONS = 12
 _CHEAP = frozenset(("+", "-", "*", "&", "|", "^", "<<", ">>", "==", "!=", "<", "<=", ">", ">=", "min", "max"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE
+from tilelang_cutedsl.support.dtypes import HANDLE
 
 DRAWS = ("tl.rng_rand", "tl.rng_rand_float")
 

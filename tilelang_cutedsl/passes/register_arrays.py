@@ -6,7 +6,7 @@ One such access would put the array on the stack, and make all its other accesse
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import VOID
+from tilelang_cutedsl.support.dtypes import VOID
 
 MOST_ELEMENTS = 12
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import VOID
+from tilelang_cutedsl.support.dtypes import VOID
 
 _ARRIVALS = ("tirx.ptx_arrive_barrier", "tl.ptx_arrive_cluster_barrier", "tl::mbarrier_arrive")
 _FENCE = "tl.fence_proxy_async"

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, VOID
 from tilelang_cutedsl.passes.counters import advance, turns
+from tilelang_cutedsl.support.dtypes import HANDLE, VOID
 
 
 def keep_store_order(kernel: ir.Kernel) -> ir.Kernel:

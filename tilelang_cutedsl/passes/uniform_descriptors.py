@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32, U32
 from tilelang_cutedsl.passes.counters import thread_binding
+from tilelang_cutedsl.support.dtypes import I32, U32
 
 _TAKE_DESCRIPTORS = (
     "tl.ptx_wgmma_",

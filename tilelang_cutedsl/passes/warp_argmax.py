@@ -13,10 +13,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, F32, I32
 from tilelang_cutedsl.ir.masks import is_full_mask
 from tilelang_cutedsl.passes.counters import turns, value_at
 from tilelang_cutedsl.passes.effects import has_effect
+from tilelang_cutedsl.support.dtypes import BOOL, F32, I32
 
 _SHUFFLE = "tl.shfl_xor_sync"
 _DISTANCES = [1, 2, 4, 8, 16]

@@ -10,8 +10,8 @@ import math
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import VOID
 from tilelang_cutedsl.passes.counters import advance, turns, value_at
+from tilelang_cutedsl.support.dtypes import VOID
 
 _USUAL_ROWS = 4096
 FEWEST_ELEMENTS = 1 << 18

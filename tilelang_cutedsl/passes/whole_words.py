@@ -8,7 +8,7 @@ unrolled the picks are free, and the slices of a word share one conversion.
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, F16
+from tilelang_cutedsl.support.dtypes import BF16, F16
 
 _WORD_LANES = 8
 _SHORT_LOOP = 8

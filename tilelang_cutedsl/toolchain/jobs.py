@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from tilelang_cutedsl import options, versions
+from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Binary
+from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import CompileError, ToolchainError
 from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
@@ -33,12 +34,12 @@ def start() -> None:
         _pool.start()
 
 
-def build(source: str, keep_dir: Path | None = None, time_limit: float | None = None) -> Binary:
+def build(source: str, keep_dir: Path | None = None) -> Binary:
     """Compile an emitted module in a worker. `keep_dir` receives the MLIR and other intermediate files."""
     if worker.inside:
         return _build_here(source, keep_dir)
     versions.require(versions.DSL)
-    limit = time_limit or options.compile_time_limit()
+    limit = options.compile_time_limit()
     try:
         return _pool.run(f"{__name__}:_build_here", source, keep_dir and keep_dir.absolute(), time_limit=limit)
     except JobError as job:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import U8, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
+from tilelang_cutedsl.support.dtypes import U8, U32, DType
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 _FORBIDDEN_ORDERS = {"load": ("release", "acq_rel"), "store": ("consume", "acquire", "acq_rel")}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments, operands
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
+from tilelang_cutedsl.support.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType
 
 _STOCHASTIC_TARGETS = ("f16", "bf16", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
 # As they are spelt in the names of CUDA's functions.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import I32, U32
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, element, place, require_sm
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
+from tilelang_cutedsl.support.dtypes import I32, U32
 
 
 def _plain(function: str, **keywords: Any) -> Rule:

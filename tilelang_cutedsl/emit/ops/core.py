@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import U8
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import allocation, forward, rule
+from tilelang_cutedsl.support.dtypes import U8
 
 rule("predicated")(forward("predicated"))
 rule("pointer_at")(forward("pointer_at"))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, I32, I64, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
+from tilelang_cutedsl.support.dtypes import BOOL, I32, I64, U32, DType
 
 _MAX_PRINTF_ARGUMENTS = 32  # the device's printf ignores any more
 _FENCE_SCOPES = {"_block": "cta", "_cluster": "cluster", "": "gpu", "_system": "sys"}

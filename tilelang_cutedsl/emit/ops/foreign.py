@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, HANDLE, I32, U64, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.flags import Settings
 from tilelang_cutedsl.emit.rules import ANY_OTHER_EXTERN, extern, rule
+from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, I32, U64, DType
 
 _C_INTEGERS = {"i8": "signed char", "u8": "uchar", "i16": "short", "u16": "ushort", "u32": "uint"}
 

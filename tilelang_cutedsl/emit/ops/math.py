@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType
 from tilelang_cutedsl.emit.code import Code, infix
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
-from tilelang_cutedsl.maths import APPROXIMATE, EXACT, LIBRARY
+from tilelang_cutedsl.support.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType
+from tilelang_cutedsl.support.maths import APPROXIMATE, EXACT, LIBRARY
 
 Typing = Callable[[ir.Call], DType]
 """Gives the element type that a call is computed in."""

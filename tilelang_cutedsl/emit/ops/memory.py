@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import HANDLE, U32
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import forward, rule
+from tilelang_cutedsl.support.dtypes import HANDLE, U32
 
 rule("tirx.ptx_commit_group")(forward("cp_async_commit"))
 rule("store_pair")(forward("store_pair"))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import F32, F64, U32
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import rule
+from tilelang_cutedsl.support.dtypes import F32, F64, U32
 
 _GENERATORS = {
     "curandStatePhilox4_32_10_t": "Philox",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BF16, F16, F32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import extern, parse_cpp_name, rule
+from tilelang_cutedsl.support.dtypes import BF16, F16, F32, DType
 
 _KINDS = {
     "SumOp": "sum",

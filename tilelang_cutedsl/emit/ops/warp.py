@@ -6,12 +6,12 @@ import re
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import BOOL, I32, U32, DType
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.ir.masks import bare_mask, is_full_mask
+from tilelang_cutedsl.support.dtypes import BOOL, I32, U32, DType
 
 _COLLECTIVE = re.compile("sync|reduce", re.IGNORECASE)
 

@@ -7,7 +7,6 @@ import re
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.dtypes import F32, U32, U64
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import (
@@ -21,6 +20,7 @@ from tilelang_cutedsl.emit.hardware import (
     require_sm,
 )
 from tilelang_cutedsl.emit.rules import allocation, extern, rule
+from tilelang_cutedsl.support.dtypes import F32, U32, U64
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _DEPTHS: dict[tuple[str, ...], int] = {

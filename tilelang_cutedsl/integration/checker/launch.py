@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from tilelang_cutedsl import runtime
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, MismatchError
 from tilelang_cutedsl.integration import reference
 from tilelang_cutedsl.integration.checker.comparison import compare
 from tilelang_cutedsl.integration.checker.copies import copy_tensors, rest_of_storage
 from tilelang_cutedsl.integration.checker.traits import read_traits
-from tilelang_cutedsl.program import Program
 
 _log = logging.getLogger("tilelang.cutedsl")
 

@@ -10,15 +10,15 @@ from typing import Any
 from tilelang.autotuner.tuner import AutoTuneImpl
 from tilelang.jit import JITImpl
 
-from tilelang_cutedsl import versions
 from tilelang_cutedsl.autotune import store, tuner
 from tilelang_cutedsl.autotune.report import Result
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
 from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
 from tilelang_cutedsl.autotune.trial import CandidateError
+from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.integration.tuning.source import PASS_CONFIGS, Source, card_for, input_names, quick_key
-from tilelang_cutedsl.program import Program
 
 _Arguments = Sequence[Any] | Mapping[str, Any]
 _GRID = "grid"

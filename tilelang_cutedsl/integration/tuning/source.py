@@ -19,9 +19,9 @@ from tilelang_cutedsl.autotune import keys
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.trial import CandidateError
 from tilelang_cutedsl.autotune.tuner import Winner
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
-from tilelang_cutedsl.program import Program
 
 PASS_CONFIGS = "pass_configs"
 """In a config, this is for the compiler and not for the kernel function."""

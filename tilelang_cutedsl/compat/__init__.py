@@ -1,0 +1,4 @@
+"""The one boundary to TileLang, TVM and CuTeDSL: their private names, our writes to them, and their versions.
+
+Nothing else imports them. This file loads none of them, so that launching from a bundle does not either.
+"""

@@ -1,0 +1,1 @@
+"""Calls into CUDA C and into users' `@cute.jit` functions."""

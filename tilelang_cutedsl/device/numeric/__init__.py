@@ -1,0 +1,1 @@
+"""Conversions, maths, bit tricks and random numbers."""

@@ -1,0 +1,1 @@
+"""Matrix instructions, from `wmma` to `tcgen05`."""

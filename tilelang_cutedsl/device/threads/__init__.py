@@ -1,0 +1,1 @@
+"""How threads work together: barriers, shuffles, reductions, roles and clusters."""

@@ -1,0 +1,1 @@
+"""Moving data: explicit loads and stores, atomics and bulk copies."""
