@@ -59,7 +59,7 @@ def _show_changes(
     shutil.rmtree(diffs, ignore_errors=True)
     counts: Counter[str] = Counter()
     for kernel, old, new in pairs:
-        if changed := [aspect for aspect in comparison.changes(old, new) if aspect in aspects]:
+        if changed := comparison.changes(old, new, aspects):
             counts.update(changed)
             notes = (comparison.report(old, new, each, diffs / f"{kernel.digest}.{each}.diff") for each in changed)
             print(f"{kernel.label} [{kernel.digest}]: {', '.join(notes)}", flush=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,10 @@ class Build:
         return (self.folder / "kernel.cubin").read_bytes()
 
 
-def changes(old: Build, new: Build) -> list[str]:
-    aspects = ASPECTS[:1] if "error" in old.summary or "error" in new.summary else ASPECTS
+def changes(old: Build, new: Build, aspects: Sequence[str]) -> list[str]:
+    """A change of outcome always counts."""
+    if "error" in old.summary or "error" in new.summary:
+        aspects = ["outcome"]
     return [aspect for aspect in aspects if old.fact(aspect) != new.fact(aspect)]
 
 

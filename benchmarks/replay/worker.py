@@ -21,6 +21,8 @@ def build(path: Path, folder: Path, default_arch: str) -> None:
     data = json.loads(path.read_bytes())
     func = tvm.ir.load_json(data["func"])
     settings = {name: data.get(name) for name in ("out_idx", "pass_configs", "compile_flags")}
+    if "tilelang_out_idx" in func.attrs:  # TileLang refuses to be told twice
+        settings["out_idx"] = None
     folder.mkdir(parents=True, exist_ok=True)
     started = time.perf_counter()
     try:
