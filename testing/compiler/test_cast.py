@@ -14,8 +14,8 @@ from support.compiling import built, emitted, run_on_cpu
 from support.conversions import Conversion, Table
 from support.narrow_floats import CODE_BITS, NARROW, NUMPY_TYPES, assert_same, exact, hard_inputs
 
+from tilelang_cutedsl.device.core import float_formats
 from tilelang_cutedsl.device.core.values import TYPES, constant
-from tilelang_cutedsl.device.numeric import minifloat
 from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.toolchain.sass import disassemble
 
@@ -40,7 +40,7 @@ def test_constants_have_the_value_that_a_conversion_gives(name):
     inputs = hard_inputs("f32", name)
     numbers = exact(inputs)
     expected = np.where(np.isinf(numbers) & (name == "e5m2"), numbers, reference.to_float(numbers, name))
-    codes = np.array([minifloat.constant_code(float(number), TYPES[name]) for number in numbers], np.uint8)
+    codes = np.array([float_formats.narrow_code(float(number), name) for number in numbers], np.uint8)
     assert_same(inputs, exact(codes.view(NUMPY_TYPES[name])), expected, name)
 
 

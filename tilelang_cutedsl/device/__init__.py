@@ -9,7 +9,8 @@ import importlib
 import pkgutil
 from typing import Any
 
-from tilelang_cutedsl.device.compilation import build, name_kernel
+from tilelang_cutedsl.compat.cutedsl import name_kernel
+from tilelang_cutedsl.device.compilation import build
 from tilelang_cutedsl.device.core.control import Predicated as predicated
 from tilelang_cutedsl.device.core.control import loop, thread_return
 from tilelang_cutedsl.device.core.indices import block_dim, block_idx, grid_dim, thread_idx
@@ -26,8 +27,9 @@ from tilelang_cutedsl.device.core.interop import (
 from tilelang_cutedsl.device.core.pointers import dynamic_shared, generic_address, local, pointer_at, shared, variable
 from tilelang_cutedsl.device.core.staging import kernel_body
 from tilelang_cutedsl.device.core.trace import Target, source_line
-from tilelang_cutedsl.device.core.values import TYPES, constant, div, rem, select
-from tilelang_cutedsl.device.core.vectors import broadcast, ramp, reinterpret, shuffle, vector
+from tilelang_cutedsl.device.core.values import TYPES, constant
+from tilelang_cutedsl.device.core.vectors import broadcast, ramp, reinterpret, select, shuffle, vector
+from tilelang_cutedsl.device.numeric.operators import div, rem
 
 __all__ = [
     "Target",

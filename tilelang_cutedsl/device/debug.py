@@ -10,8 +10,8 @@ from tilelang_cutedsl.device.core.indices import block_idx, thread_idx
 from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address, local
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_value
 from tilelang_cutedsl.device.core.trace import op
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, f64, i32, i64, select, u8, u32, u64
-from tilelang_cutedsl.device.core.vectors import lanes_of
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, f64, i32, i64, u8, u32, u64
+from tilelang_cutedsl.device.core.vectors import lanes_of, select
 
 __all__ = [
     "all_of",

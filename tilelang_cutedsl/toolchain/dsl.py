@@ -66,9 +66,7 @@ def _working_in(directory: str) -> Iterator[None]:
 def _keeping_mlir(directory: Path | None) -> contextlib.AbstractContextManager[object]:
     if directory is None:
         return contextlib.nullcontext()
-    from cutlass.cutlass_dsl import CuTeDSL
+    from tilelang_cutedsl.compat import cutedsl  # The client imports this module too.
 
     directory.mkdir(parents=True, exist_ok=True)
-    return CuTeDSL._get_dsl().trace_finalize_hooks(
-        lambda _, module, __: (directory / "kernel.mlir").write_text(str(module))
-    )
+    return cutedsl.watching_traces(lambda module: (directory / "kernel.mlir").write_text(str(module)))

@@ -9,7 +9,8 @@ from typing import Any
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.trace import branch, branch_if, op
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, i32, select
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, i32
+from tilelang_cutedsl.device.core.vectors import select
 
 
 class Branch:

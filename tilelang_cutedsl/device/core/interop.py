@@ -6,46 +6,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cutlass
-from cutlass._mlir import ir
-from cutlass._mlir.dialects import llvm
-from cutlass.cute.runtime import make_fake_compact_tensor
-
+from tilelang_cutedsl.compat import cutedsl
+from tilelang_cutedsl.compat.cutedsl import cutlass, ir, llvm, make_fake_compact_tensor
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
-from tilelang_cutedsl.device.core.values import TYPES, Type, Value, boolean, u8, unsigned
+from tilelang_cutedsl.device.core.values import DSL_NAMES, TYPES_BY_DSL_NAME, Type, Value, boolean, u8, unsigned
 from tilelang_cutedsl.device.core.vectors import reinterpret
-
-_DSL_NAMES = {
-    **{f"i{bits}": f"Int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"Uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"Float{bits}" for bits in (16, 32, 64)},
-    "bf16": "BFloat16",
-    "boolean": "Boolean",
-}
-_OUR_TYPES = {dsl_name: TYPES[name] for name, dsl_name in _DSL_NAMES.items()}
 
 
 def dsl_type(type: Type) -> Any:
     """The DSL's type for an element in memory or in a parameter; plain bits where it has no arithmetic for it."""
-    stored = type if type.name in _DSL_NAMES and type is not boolean else unsigned(max(8, type.bits))
-    return getattr(cutlass, _DSL_NAMES[stored.name])
-
-
-def from_dsl(number: Any) -> Value:
-    if type(number).__name__ not in _OUR_TYPES:
-        raise TypeError(f"expected a number, not {number!r}")
-    return Value(number.ir_value(), _OUR_TYPES[type(number).__name__])
+    stored = type if type.name in DSL_NAMES and type is not boolean else unsigned(max(8, type.bits))
+    return getattr(cutlass, DSL_NAMES[stored.name])
 
 
 def to_dsl(value: Value) -> Any:
     """A scalar as the DSL's number, to pass to `cute` functions."""
-    if value.lanes > 1 or value.type.name not in _DSL_NAMES:
+    if value.lanes > 1 or value.type.name not in DSL_NAMES:
         raise TypeError(f"CuTeDSL has no number type for {value!r}")
-    return getattr(cutlass, _DSL_NAMES[value.type.name])(value.raw)
+    return getattr(cutlass, DSL_NAMES[value.type.name])(value.raw)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Argument:
+class Argument(cutedsl.KernelParameter):
     """One kernel parameter on its way from the launch to the kernel's body."""
 
     raw: Any
@@ -56,16 +38,10 @@ class Argument:
     def enter(self) -> Value | Pointer:
         if self.space is not None:
             return Pointer(self.raw, self.type, self.space)
-        return reinterpret(Value(self.raw, _OUR_TYPES[dsl_type(self.type).__name__]), self.type, 1)
+        return reinterpret(Value(self.raw, TYPES_BY_DSL_NAME[dsl_type(self.type).__name__]), self.type, 1)
 
-    def __extract_mlir_values__(self) -> list[Any]:
-        return [self.raw]
-
-    def __new_from_mlir_values__(self, values: list[Any]) -> Argument:
-        return replace(self, raw=values[0])
-
-    def __extract_mlir_attributes__(self) -> list[Any]:
-        return [ir.Attribute.parse("{" + ", ".join(self.attributes) + "}")]
+    def with_raw(self, raw: Any) -> Argument:
+        return replace(self, raw=raw)
 
     def __repr__(self) -> str:
         return self.type.name
@@ -80,11 +56,11 @@ def tensor_argument(
     """
     attributes = ("llvm.noalias",) * noalias + ("llvm.readonly",) * readonly
     attributes += (f"llvm.align = {alignment} : i64",) * (alignment > 1)
-    return Argument(tensor.iterator.llvm_ptr, type, Space.GLOBAL, attributes)
+    return Argument(cutedsl.address_of(tensor), type, Space.GLOBAL, attributes)
 
 
 def scalar_argument(number: Any, type: Type) -> Argument:
-    return Argument(number.ir_value(), type)
+    return Argument(cutedsl.value_of(number), type)
 
 
 def tensor_map_argument() -> Argument:

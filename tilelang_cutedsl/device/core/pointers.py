@@ -17,12 +17,11 @@ from tilelang_cutedsl.device.core.values import (
     constant,
     i32,
     i64,
-    select,
     u8,
     u32,
     u64,
 )
-from tilelang_cutedsl.device.core.vectors import lanes_of, reinterpret, vector
+from tilelang_cutedsl.device.core.vectors import lanes_of, reinterpret, select, vector
 
 _INBOUNDS = "3 : i32"  # LLVM::GEPNoWrapFlags::inbounds
 _DYNAMIC_INDEX = "array<i32: -2147483648>"
@@ -161,6 +160,10 @@ def _as_index(index: Value) -> Value:
 def generic_address(pointer: Pointer) -> Value:
     """What C gives for a pointer cast to a 64-bit integer."""
     return pointer.to_space(Space.GENERIC).address()
+
+
+def shared_address(pointer: Pointer) -> Value:
+    return pointer.to_space(Space.SHARED).address()
 
 
 def pointer_at(address: Operand, type: Type = u8) -> Pointer:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutlass._mlir import ir
+from tilelang_cutedsl.compat.cutedsl import ir
 
 _create = ir.Operation.create
 
@@ -43,7 +43,8 @@ class Trace:
         self.loops: list[Any] = []
         self.predicate: Any = None
         """Inside `if tl.predicated(...)`, whether stores take effect."""
-        self._parsed: dict[str, Any] = {}
+        self.parsed: dict[str, Any] = {}
+        """Types and attributes, by their text."""
         self._symbols: set[str] = set()
         self._outer = ir.InsertionPoint.current.block
         self._scope = _create("scf.execute_region", regions=1)
@@ -55,15 +56,15 @@ class Trace:
 
     def set_location(self, location: Any) -> None:
         """MLIR keeps locations and insertion points on one stack, so both are entered again."""
-        self._leave()
+        self.leave()
         self._location = location
-        self._enter()
+        self.enter()
 
-    def _enter(self) -> None:
+    def enter(self) -> None:
         self._location.__enter__()
         self._point.__enter__()
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         self._point.__exit__(None, None, None)
         self._location.__exit__(None, None, None)
 
@@ -118,14 +119,14 @@ def tracing(target: Target) -> Iterator[Trace]:
     global _current
     outer, trace = _current, Trace(target)
     _current = trace
-    trace._enter()
+    trace.enter()
     try:
         yield trace
         branch(trace.exit)
         trace.move_to(trace.exit)
         _create("scf.yield")
     finally:
-        trace._leave()
+        trace.leave()
         _current = outer
 
 
@@ -135,14 +136,14 @@ def source_line(file: str, line: int) -> None:
 
 
 def mlir_type(text: str) -> Any:
-    parsed = current()._parsed
+    parsed = current().parsed
     if text not in parsed:
         parsed[text] = ir.Type.parse(text)
     return parsed[text]
 
 
 def attribute(text: str) -> Any:
-    parsed = current()._parsed
+    parsed = current().parsed
     if (key := "attribute " + text) not in parsed:
         parsed[key] = ir.Attribute.parse(text)
     return parsed[key]

@@ -1,4 +1,4 @@
-"""Building vectors, taking them apart and viewing their bits."""
+"""Building vectors, taking them apart, choosing between their lanes and viewing their bits."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tilelang_cutedsl.device.core.values import (
     raw_constant,
     u8,
     u32,
+    unify,
     unsigned,
 )
 
@@ -98,6 +99,14 @@ def ramp(base: Operand, stride: Operand, lanes: int) -> Value:
 def map_lanes(function: Callable[..., Value], *values: Value) -> Value:
     """Apply a scalar function to each lane."""
     return vector(*(function(*(value[lane] for value in values)) for lane in range(values[0].lanes)))
+
+
+def select(condition: Value | bool, then: Operand, otherwise: Operand) -> Value:
+    """Choose, lane by lane, between values that have both been computed."""
+    condition, (a, b) = boolean(condition), unify(then, otherwise)
+    if condition.lanes > a.lanes or (condition.lanes > 1 and a.type.is_packed):
+        return map_lanes(select, condition, broadcast(a, condition.lanes), broadcast(b, condition.lanes))
+    return Value(op("llvm.select", a.mlir, condition.raw, a.raw, b.raw), a.type, a.lanes)
 
 
 def reinterpret(value: Operand, type: Type, lanes: int | None = None) -> Value:

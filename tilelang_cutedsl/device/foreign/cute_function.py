@@ -9,9 +9,7 @@ import re
 import traceback
 from typing import Any
 
-import cutlass
-import cutlass.cute as cute
-
+from tilelang_cutedsl.compat.cutedsl import cute, cutlass
 from tilelang_cutedsl.device.core import interop, trace
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.values import Type, Value, as_value

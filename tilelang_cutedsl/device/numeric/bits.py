@@ -5,8 +5,8 @@ from __future__ import annotations
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.pointers import Pointer
 from tilelang_cutedsl.device.core.ptx import ptx_value
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, i8, i32, i64, select, u8, u32, u64
-from tilelang_cutedsl.device.core.vectors import lanes_of, map_lanes, reinterpret
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, i8, i32, i64, u8, u32, u64
+from tilelang_cutedsl.device.core.vectors import lanes_of, map_lanes, reinterpret, select
 from tilelang_cutedsl.device.numeric.math import min
 
 __all__ = [

@@ -16,19 +16,20 @@ from tilelang_cutedsl.device.core.values import (
     f32,
     i8,
     i32,
-    select,
+    implements,
     tf32,
     u8,
     u16,
     u32,
-    would_flush,
 )
-from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, split, vector, words_of
+from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, select, split, vector, words_of
 from tilelang_cutedsl.device.numeric import int4, narrow_floats, unflushed
+from tilelang_cutedsl.device.numeric.unflushed import would_flush
 
 __all__ = ["cast_lanes"]
 
 
+@implements("convert")
 def convert(value: Value, to: Type) -> Value:
     source = value.type
     if to is boolean:

@@ -5,22 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilelang_cutedsl.device.core import trace
-from tilelang_cutedsl.device.core.values import (
-    Operand,
-    Value,
-    as_value,
-    bf16,
-    constant,
-    div,
-    f16,
-    f32,
-    f64,
-    select,
-    u16,
-)
-from tilelang_cutedsl.device.core.vectors import reinterpret
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, bf16, constant, f16, f32, f64, implements, u16
+from tilelang_cutedsl.device.core.vectors import reinterpret, select
 from tilelang_cutedsl.device.numeric import half_functions
 from tilelang_cutedsl.device.numeric.math import call_library, max, min
+from tilelang_cutedsl.device.numeric.operators import div
 from tilelang_cutedsl.device.numeric.unflushed import instruction
 from tilelang_cutedsl.support.maths import APPROXIMATE, LIBRARY
 
@@ -58,9 +47,12 @@ def _evaluate(function: str, *operands: Value) -> Value:
     return result
 
 
+@implements("/")
 def divide(a: Value, b: Value) -> Value:
-    """The `/` operator. Without precise division NVVM still scales a huge divisor; nvcc's fast maths does not."""
+    """Without precise division NVVM still scales a huge divisor; nvcc's fast maths does not."""
     kernel, kind = trace.current(), a.type
+    if kind.kind != "float":
+        raise TypeError("`/` needs floats; for integers use `//`, or `tl.div` to truncate")
     if kernel.sm and kind.bits == 16:
         return half_functions.divide(a, b)
     if kind not in (f32, f64):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilelang_cutedsl.device.core.float_formats import narrow_code
 from tilelang_cutedsl.device.core.values import Type, Value, bf16, e2m1, e4m3, e5m2, f16
 from tilelang_cutedsl.device.core.vectors import from_words, words_of
 from tilelang_cutedsl.device.numeric import word_instructions as words
-from tilelang_cutedsl.device.numeric.minifloat import constant_code
 from tilelang_cutedsl.device.numeric.word_instructions import both_halves, permute_bytes
 
 _MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_BYTE_TABLES = {type: bytes(constant_code(number, type) for number in _MAGNITUDES) for type in (e4m3, e5m2)}
+_BYTE_TABLES = {type: bytes(narrow_code(number, type.name) for number in _MAGNITUDES) for type in (e4m3, e5m2)}
 _BF16_HIGH_BYTES = bytes((0x00, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40))
 _BF16_LOW_BYTES = bytes((0x00, 0x00, 0x80, 0xC0, 0x00, 0x40, 0x80, 0xC0))
 _FIVE = {f16: 0x4500, bf16: 0x40A0}

@@ -10,8 +10,8 @@ import math
 import struct
 from collections.abc import Callable
 
-from tilelang_cutedsl.device.core.values import Value, bf16, constant, f16, f32, select, u16, u32
-from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret
+from tilelang_cutedsl.device.core.values import Value, bf16, constant, f16, f32, u16, u32
+from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, select
 from tilelang_cutedsl.device.numeric.math import abs, fma
 from tilelang_cutedsl.device.numeric.unflushed import instruction
 

@@ -19,14 +19,12 @@ from tilelang_cutedsl.device.core.values import (
     f64,
     i16,
     i32,
-    select,
     u16,
     unify,
     unsigned,
-    would_flush,
 )
-from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret
-from tilelang_cutedsl.device.numeric.unflushed import instruction
+from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, select
+from tilelang_cutedsl.device.numeric.unflushed import instruction, would_flush
 
 __all__ = [
     "abs",

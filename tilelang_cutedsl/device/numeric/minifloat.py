@@ -1,92 +1,16 @@
-"""The FP8, FP6 and FP4 formats, and conversions that need no special instruction.
+"""Conversions of FP8, FP6 and FP4 that need no special instruction.
 
 Narrowing rounds to nearest even and saturates. A NaN loses its sign; a format without NaN gives its largest value.
 """
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
-from tilelang_cutedsl.device.core.values import (
-    Type,
-    Value,
-    bf16,
-    e2m1,
-    e2m3,
-    e3m2,
-    e4m3,
-    e5m2,
-    e8m0,
-    f32,
-    select,
-    u8,
-    u16,
-    u32,
-)
-from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret
+from tilelang_cutedsl.device.core.float_formats import E5M2_INFINITY, FORMATS, Format
+from tilelang_cutedsl.device.core.values import Type, Value, bf16, e5m2, e8m0, f32, u8, u16, u32
+from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, select
 
 MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000
 """Bit patterns of f32."""
-
-
-class Format(NamedTuple):
-    exponent_bits: int
-    mantissa_bits: int
-    largest: float
-    nan: int
-    """The code that a NaN becomes."""
-
-    @property
-    def bias(self) -> int:
-        return (1 << self.exponent_bits - 1) - 1
-
-    @property
-    def sign_bit(self) -> int:
-        return self.exponent_bits + self.mantissa_bits
-
-    @property
-    def dropped_bits(self) -> int:
-        """How many more mantissa bits f32 has."""
-        return 23 - self.mantissa_bits
-
-    @property
-    def smallest_normal_bits(self) -> int:
-        """As an f32."""
-        return 128 - self.bias << 23
-
-
-FORMATS = {
-    e4m3: Format(4, 3, 448.0, 0x7F),
-    e5m2: Format(5, 2, 57344.0, 0x7F),
-    e2m3: Format(2, 3, 7.5, 0x1F),
-    e3m2: Format(3, 2, 28.0, 0x1F),
-    e2m1: Format(2, 1, 6.0, 0x7),
-}
-_E5M2_INFINITY = 0x7C
-
-
-def constant_code(number: float, type: Type) -> int:
-    """The bits of a constant. Unlike a conversion, it keeps an infinity where the format has one."""
-    if type is e8m0:
-        return _e8m0_constant_code(abs(number))
-    form = FORMATS[type]
-    if math.isnan(number):
-        return form.nan
-    sign = (math.copysign(1, number) < 0) << form.sign_bit
-    if math.isinf(number) and type is e5m2:
-        return sign | _E5M2_INFINITY
-    magnitude = min(abs(number), form.largest)
-    exponent = math.frexp(max(magnitude, 2.0 ** (1 - form.bias)))[1] - 1
-    steps = round(math.ldexp(magnitude, form.mantissa_bits - exponent))
-    return sign | (exponent + form.bias - 1 << form.mantissa_bits) + steps
-
-
-def _e8m0_constant_code(magnitude: float) -> int:
-    if math.isnan(magnitude):
-        return 0xFF
-    fraction, exponent = math.frexp(min(max(magnitude, 2.0**-127), 2.0**127))
-    return 127 + exponent - (fraction == 0.5)
 
 
 def codes_of(value: Value) -> Value:
@@ -122,7 +46,7 @@ def encode(value: Value, to: Type) -> Value:
     bits = reinterpret(value, u32)
     if to is e8m0:
         return from_codes(_e8m0_codes(bits & MAGNITUDE), to)
-    form = FORMATS[to]
+    form = FORMATS[to.name]
     magnitude = clamped_magnitude(bits, form)
     power = binade(magnitude, form)
     # Added to a number whose last bit is worth one spacing, the magnitude is rounded by the adder.
@@ -141,16 +65,16 @@ def decode(value: Value) -> Value:
     codes = codes_of(value)
     if value.type is e8m0:
         return reinterpret(u16(select(codes == 0, 0x40, select(codes == 0xFF, 0x7FFF, codes << 7))), bf16)
-    form = FORMATS[value.type]
+    form = FORMATS[value.type.name]
     magnitude = codes & (1 << form.sign_bit) - 1
     normal = (magnitude << form.dropped_bits) + (127 - form.bias << 23)
     subnormal = reinterpret(f32(magnitude) * 2.0 ** (1 - form.bias - form.mantissa_bits), u32)
     bits = select(magnitude < 1 << form.mantissa_bits, subnormal, normal)
     if value.type is e5m2:
-        bits = select(magnitude == _E5M2_INFINITY, INFINITY, bits)
+        bits = select(magnitude == E5M2_INFINITY, INFINITY, bits)
     bits |= codes >> form.sign_bit << 31
     if form.sign_bit == 7:
-        bits = select(magnitude > (_E5M2_INFINITY if value.type is e5m2 else form.nan - 1), MAGNITUDE, bits)
+        bits = select(magnitude > (E5M2_INFINITY if value.type is e5m2 else form.nan - 1), MAGNITUDE, bits)
     return reinterpret(bits, f32)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.ptx import ptx_value
-from tilelang_cutedsl.device.core.values import Type, Value, bf16, e2m1, e4m3, e5m2, e8m0, f16, f32, f64, select, u64
-from tilelang_cutedsl.device.core.vectors import lanes_of, split, vector
+from tilelang_cutedsl.device.core.values import Type, Value, bf16, e2m1, e4m3, e5m2, e8m0, f16, f32, f64, u64
+from tilelang_cutedsl.device.core.vectors import lanes_of, select, split, vector
 from tilelang_cutedsl.device.numeric import fp4, minifloat, ue8m0
 
 

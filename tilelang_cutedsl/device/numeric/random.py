@@ -10,8 +10,8 @@ import math
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.control import when
 from tilelang_cutedsl.device.core.pointers import local, variable
-from tilelang_cutedsl.device.core.values import Operand, Type, Value, f32, f64, select, u32, u64
-from tilelang_cutedsl.device.core.vectors import vector
+from tilelang_cutedsl.device.core.values import Operand, Type, Value, f32, f64, u32, u64
+from tilelang_cutedsl.device.core.vectors import select, vector
 from tilelang_cutedsl.device.numeric import random_engines
 
 __all__ = ["Mrg32k3a", "Philox", "Xorwow"]

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from tilelang_cutedsl.device.core.constant_data import constant_data
 from tilelang_cutedsl.device.core.control import loop, repeat_while, when
 from tilelang_cutedsl.device.core.pointers import variable
-from tilelang_cutedsl.device.core.values import Operand, Value, select, u32, u64
+from tilelang_cutedsl.device.core.values import Operand, Value, u32, u64
+from tilelang_cutedsl.device.core.vectors import select
 from tilelang_cutedsl.device.numeric.random_jumps import XORWOW_WORDS, recurrence_jumps, xorshift_jumps, xorshift_step
 
 

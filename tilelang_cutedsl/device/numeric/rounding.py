@@ -16,12 +16,11 @@ from tilelang_cutedsl.device.core.values import (
     f64,
     i32,
     i64,
-    select,
     tf32,
     u32,
     unsigned,
 )
-from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, split, vector
+from tilelang_cutedsl.device.core.vectors import map_lanes, reinterpret, select, split, vector
 from tilelang_cutedsl.device.numeric import math, minifloat
 from tilelang_cutedsl.device.numeric.cast import nan_as_integer
 

@@ -7,10 +7,10 @@ word serves two 16-bit results or four smaller ones; a wider vector uses it agai
 from __future__ import annotations
 
 from tilelang_cutedsl.device.core import trace
+from tilelang_cutedsl.device.core.float_formats import FORMATS
 from tilelang_cutedsl.device.core.ptx import ptx_value
 from tilelang_cutedsl.device.core.values import Operand, Type, Value, bf16, e2m1, f16, f32, u32
 from tilelang_cutedsl.device.core.vectors import lanes_of, map_lanes, reinterpret, shuffle, split, vector
-from tilelang_cutedsl.device.numeric import minifloat
 from tilelang_cutedsl.device.numeric import word_instructions as words
 from tilelang_cutedsl.device.numeric.bits import brev
 from tilelang_cutedsl.device.numeric.rounding import clamp_to_finite, convert_in_pairs
@@ -65,7 +65,7 @@ def _round(x: Value, to: Type, noise: Value) -> Value:
     if to is bf16:
         kept = reinterpret(reinterpret(x, u32) + noise & 0xFFFF0000, f32)
         return words.multiply_add(x, 2.0**-64, kept)
-    bias, dropped = (15, 13) if to is f16 else (minifloat.FORMATS[to].bias, minifloat.FORMATS[to].dropped_bits)
+    bias, dropped = (15, 13) if to is f16 else (FORMATS[to.name].bias, FORMATS[to.name].dropped_bits)
     scaled = words.scale_toward_zero(x, 2.0 ** (bias - 127))
     kept = reinterpret(reinterpret(scaled, u32) + (noise << max(0, dropped - 16)) & -1 << dropped, f32)
     return words.multiply_add(kept, 2.0 ** (127 - bias), scaled)

@@ -6,11 +6,17 @@ CUDA C flushes neither. Here the operations are inline PTX, which NVVM leaves as
 
 from __future__ import annotations
 
+from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.ptx import ptx_value
-from tilelang_cutedsl.device.core.values import Value, boolean, f16, f32
+from tilelang_cutedsl.device.core.values import Type, Value, boolean, f16, f32
 from tilelang_cutedsl.device.core.vectors import lanes_of, map_lanes, split, vector
 
 _COMPARISONS = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le", 13: "neu"}
+
+
+def would_flush(kind: Type) -> bool:
+    """Whether LLVM's own arithmetic would wrongly flush subnormals of this type."""
+    return kind is f16 and trace.current().target.flush_subnormals and trace.current().sm > 0
 
 
 def instruction(name: str, *operands: Value) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tilelang_cutedsl.device.core import trace
-from tilelang_cutedsl.device.core.values import Value, f64, select, u64
+from tilelang_cutedsl.device.core.values import Value, f64, u64
+from tilelang_cutedsl.device.core.vectors import select
 
 _FAST_FLOAT64 = (0, 80, 90, 100)
 """The CPU, and the cards whose float64 runs at half the rate of float32."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.ptx import ptx_value
-from tilelang_cutedsl.device.core.values import Operand, Type, Value, bf16, f32, f64, i16, select, u8, u16, u32, u64
-from tilelang_cutedsl.device.core.vectors import lanes_of, reinterpret, split, vector, words_of
+from tilelang_cutedsl.device.core.values import Operand, Type, Value, bf16, f32, f64, i16, u8, u16, u32, u64
+from tilelang_cutedsl.device.core.vectors import lanes_of, reinterpret, select, split, vector, words_of
 from tilelang_cutedsl.device.numeric.minifloat import round_to_odd
 
 

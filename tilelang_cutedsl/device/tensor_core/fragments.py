@@ -11,7 +11,7 @@ import hashlib
 from typing import Literal, NamedTuple
 
 from tilelang_cutedsl.device.core import trace
-from tilelang_cutedsl.device.core.pointers import Pointer, Space
+from tilelang_cutedsl.device.core.pointers import Pointer
 from tilelang_cutedsl.device.core.ptx import registers
 from tilelang_cutedsl.device.core.values import Type, Value, f32, f64, u32
 
@@ -44,10 +44,6 @@ def accumulator(start: Pointer, ptx_type: str, elements: int) -> Fragment:
     """Floats keep their own kind of register, since a move between kinds would stall an asynchronous instruction."""
     type = {"f32": f32, "f64": f64}.get(ptx_type, u32)
     return Fragment(start, elements // 2 if ptx_type == "f16" else elements, "update", type)
-
-
-def shared_address(pointer: Pointer) -> Value:
-    return pointer.to_space(Space.SHARED).address()
 
 
 def ptx_on_fragments(code: str, *operands: Fragment | Value) -> None:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from tilelang_cutedsl.device.core.indices import thread_idx
-from tilelang_cutedsl.device.core.pointers import Pointer
+from tilelang_cutedsl.device.core.pointers import Pointer, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx, registers
 from tilelang_cutedsl.device.core.values import Operand, f64, u16, u32
-from tilelang_cutedsl.device.tensor_core.fragments import Fragment, accumulator, ptx_on_fragments, shared_address
+from tilelang_cutedsl.device.tensor_core.fragments import Fragment, accumulator, ptx_on_fragments
 
 __all__ = [
     "ldmatrix",

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 
 from tilelang_cutedsl.device.core.control import when
 from tilelang_cutedsl.device.core.indices import thread_idx
-from tilelang_cutedsl.device.core.pointers import Pointer, local
+from tilelang_cutedsl.device.core.pointers import Pointer, local, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx, registers
 from tilelang_cutedsl.device.core.values import Operand, Value, boolean, u16, u32, u64
-from tilelang_cutedsl.device.tensor_core.fragments import Access, Fragment, ptx_on_fragments, shared_address
+from tilelang_cutedsl.device.tensor_core.fragments import Access, Fragment, ptx_on_fragments
 from tilelang_cutedsl.device.tensor_core.wgmma import descriptor_at, set_descriptor
 from tilelang_cutedsl.device.threads.roles import elect_one
 from tilelang_cutedsl.device.threads.sync import sync_warp

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tilelang_cutedsl.device.core.pointers import Pointer
+from tilelang_cutedsl.device.core.pointers import Pointer, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx
 from tilelang_cutedsl.device.core.values import Operand, Value, boolean, f32, i32, u32, u64
-from tilelang_cutedsl.device.tensor_core.fragments import Fragment, accumulator, ptx_on_fragments, shared_address
+from tilelang_cutedsl.device.tensor_core.fragments import Fragment, accumulator, ptx_on_fragments
 from tilelang_cutedsl.device.tensor_core.mma import parse_shape
 
 __all__ = [

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tilelang_cutedsl.device.core.indices import block_idx, grid_dim
-from tilelang_cutedsl.device.core.values import Value, i32, select, u32
+from tilelang_cutedsl.device.core.values import Value, i32, u32
+from tilelang_cutedsl.device.core.vectors import select
 
 __all__ = ["swizzled_block_idx"]
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.indices import special_register
-from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address, pointer_at
+from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address, pointer_at, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_results, ptx_value
 from tilelang_cutedsl.device.core.values import Operand, Value, boolean, i32, u32, u64
-from tilelang_cutedsl.device.tensor_core.fragments import shared_address
 
 __all__ = [
     "block_rank_in_cluster",

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.control import when
-from tilelang_cutedsl.device.core.pointers import Pointer
+from tilelang_cutedsl.device.core.pointers import Pointer, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_value
 from tilelang_cutedsl.device.core.values import Operand, Value, boolean, u32
-from tilelang_cutedsl.device.tensor_core.fragments import shared_address
 from tilelang_cutedsl.device.threads.cluster import cluster_address
 
 __all__ = [

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.indices import thread_idx
 from tilelang_cutedsl.device.core.pointers import Pointer
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, bf16, boolean, f16, f32, i32, select, u32
-from tilelang_cutedsl.device.core.vectors import reinterpret
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, bf16, boolean, f16, f32, i32, u32
+from tilelang_cutedsl.device.core.vectors import reinterpret, select
 from tilelang_cutedsl.device.numeric import math
 from tilelang_cutedsl.device.threads.sync import sync_threads
 from tilelang_cutedsl.device.threads.warp import FULL_MASK, WARP_SIZE, shfl_xor

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tilelang_cutedsl.device.core.control import choose, loop, when
 from tilelang_cutedsl.device.core.indices import thread_idx
 from tilelang_cutedsl.device.core.pointers import Pointer, variable
-from tilelang_cutedsl.device.core.values import Operand, Type, Value, e8m0, i32, select, u32
+from tilelang_cutedsl.device.core.values import Operand, Type, Value, e8m0, i32, u32
+from tilelang_cutedsl.device.core.vectors import select
 from tilelang_cutedsl.device.threads.reduce import COMBINE
 from tilelang_cutedsl.device.threads.warp import WARP_SIZE, shfl, shfl_down, shfl_up
 

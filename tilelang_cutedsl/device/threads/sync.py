@@ -6,7 +6,8 @@ from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.control import repeat_while, when
 from tilelang_cutedsl.device.core.indices import block_idx, grid_dim, linear_thread_idx
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_value
-from tilelang_cutedsl.device.core.values import Operand, Value, boolean, i32, select, u32, u64
+from tilelang_cutedsl.device.core.values import Operand, Value, boolean, i32, u32, u64
+from tilelang_cutedsl.device.core.vectors import select
 from tilelang_cutedsl.device.threads.warp import FULL_MASK
 
 __all__ = [

@@ -8,8 +8,8 @@ from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.indices import block_dim, block_idx, linear_thread_idx, thread_idx
 from tilelang_cutedsl.device.core.ptx import ptx_value
 from tilelang_cutedsl.device.core.trace import op
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, i32, select, u32, u64
-from tilelang_cutedsl.device.core.vectors import from_words, reinterpret, words_of
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, i32, u32, u64
+from tilelang_cutedsl.device.core.vectors import from_words, reinterpret, select, words_of
 
 __all__ = [
     "active_mask",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from tilelang_cutedsl.device.core import control, trace
 from tilelang_cutedsl.device.core.pointers import Pointer, Space, variable
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_results, ptx_value, registers
-from tilelang_cutedsl.device.core.values import Operand, Type, Value, bf16, boolean, f32, i32, select, u8, u32, unsigned
-from tilelang_cutedsl.device.core.vectors import reinterpret, split, vector
+from tilelang_cutedsl.device.core.values import Operand, Type, Value, bf16, boolean, f32, i32, u8, u32, unsigned
+from tilelang_cutedsl.device.core.vectors import reinterpret, select, split, vector
 
 __all__ = [
     "atomic_add",

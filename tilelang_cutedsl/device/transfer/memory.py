@@ -7,8 +7,8 @@ from tilelang_cutedsl.device.core.control import Branch, choose, when
 from tilelang_cutedsl.device.core.indices import special_register
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_results, ptx_value, registers
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, select, u32, unsigned
-from tilelang_cutedsl.device.core.vectors import from_words, reinterpret, vector, words_of
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, u32, unsigned
+from tilelang_cutedsl.device.core.vectors import from_words, reinterpret, select, vector, words_of
 from tilelang_cutedsl.device.threads.sync import sync_warp
 from tilelang_cutedsl.device.threads.warp import FULL_MASK, WARP_SIZE, active_mask, shfl_xor
 

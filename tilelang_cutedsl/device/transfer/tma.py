@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address
+from tilelang_cutedsl.device.core.pointers import Pointer, Space, generic_address, shared_address
 from tilelang_cutedsl.device.core.ptx import ptx, registers
 from tilelang_cutedsl.device.core.values import Operand, Value, i32, u16, u32, u64
-from tilelang_cutedsl.device.tensor_core.fragments import shared_address
 from tilelang_cutedsl.device.threads.cluster import cluster_address
 from tilelang_cutedsl.device.threads.mbarrier import fence_proxy_async
 

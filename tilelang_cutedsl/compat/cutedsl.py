@@ -1,0 +1,145 @@
+"""CuTeDSL: its MLIR bindings, the way it passes objects around, and its compiler. Only compile workers load this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cutlass
+import cutlass.cute as cute
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import llvm
+from cutlass._mlir.passmanager import PassManager
+from cutlass.cute.runtime import make_fake_compact_tensor
+from cutlass.cutlass_dsl import CuTeDSL
+
+__all__ = ["cute", "cutlass", "ir", "llvm", "make_fake_compact_tensor"]
+
+
+class Traced:
+    """Wraps one MLIR value, which the DSL takes out and replaces when the object enters a function or a region."""
+
+    __slots__ = ()
+    raw: Any
+
+    def with_raw(self, raw: Any) -> Traced:
+        raise NotImplementedError
+
+    def __extract_mlir_values__(self) -> list[Any]:
+        return [self.raw]
+
+    def __new_from_mlir_values__(self, values: Sequence[Any]) -> Traced:
+        return self.with_raw(values[0])
+
+
+class KernelParameter(Traced):
+    attributes: tuple[str, ...]
+    """MLIR text, for the parameter in the kernel's signature."""
+
+    def __extract_mlir_attributes__(self) -> list[Any]:
+        return [ir.Attribute.parse("{" + ", ".join(self.attributes) + "}")]
+
+
+def value_of(number: Any) -> Any:
+    """The MLIR value of one of the DSL's numbers."""
+    return number.ir_value()
+
+
+def address_of(tensor: Any) -> Any:
+    """The LLVM pointer of one of the DSL's tensors."""
+    return tensor.iterator.llvm_ptr
+
+
+def name_kernel(kernel: Any, name: str) -> None:
+    """Profilers show this name, with a number after it."""
+    kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
+
+
+def watching_traces(see: Callable[[Any], object]) -> AbstractContextManager[object]:
+    """Inside, `see` gets each MLIR module once it is traced."""
+    return CuTeDSL._get_dsl().trace_finalize_hooks(lambda _, module, __: see(module))
+
+
+class Build(NamedTuple):
+    """The settings of one compile, and the files that it leaves."""
+
+    arch: str
+    folder: Path
+    nvvm_options: Sequence[str]
+    ptxas_options: Sequence[str]
+    line_info: bool
+
+    @property
+    def ptx(self) -> str:
+        return (self.folder / f"kernel.{self.arch}.ptx").read_text(errors="replace").rstrip("\0")
+
+    @property
+    def cubin(self) -> bytes:
+        return (self.folder / f"kernel.{self.arch}.cubin").read_bytes()
+
+
+class Compiled(NamedTuple):
+    symbols: tuple[str, ...]
+    """The kernels' names in the cubin, in the order that they are launched."""
+    module: Any
+
+
+class LinkError(Exception):
+    """Its text is the linker's log."""
+
+
+def compile_launch(launch: Callable[..., None], fakes: Sequence[Any], build: Build, *, for_linking: bool) -> Compiled:
+    """Needs no GPU. With `for_linking`, it stops at LLVM, and the cubin is left to `link`."""
+    options = {
+        **_shared_options(build),
+        "check-inline-asm": "false",
+        "cubin-format": "bin",
+        "preserve-line-info": str(build.line_info).lower(),
+        "dump-ptx-path": f"'{build.folder / 'kernel'}'",
+        **({"ptx-options": f"'{' '.join(build.ptxas_options)}'"} if build.ptxas_options else {}),
+        **({"llvm-only": "true"} if for_linking else {}),
+    }
+    dsl_options = f"--gpu-arch {build.arch}" + (" --generate-line-info" if build.line_info else "")
+    # The DSL's other compiler drops unused parameters, which would shift the ones that the launcher passes.
+    compiled = cute.compile[cute.DisableCuteExtCompile](
+        launch, *fakes, options=dsl_options, pipeline=_pipeline("cute-to-nvvm", options), no_jit_engine=True
+    )
+    return Compiled(tuple(compiled.kernel_info), compiled.ir_module)
+
+
+def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None:
+    """Link NVRTC's LTO IR or cubin, in the DSL's own nvJitLink, which reads any NVRTC up to its version.
+
+    When it links, the DSL hands ptxas all its options as one word, so they go in a file. It also keeps the PTX to
+    itself, but with line info ptxas copies that into the cubin.
+    """
+    library_file = build.folder / ("imported.ltoir" if lto else "imported.cubin")
+    library_file.write_bytes(library)
+    options_file = build.folder / "ptxas_options.txt"
+    options_file.write_text(" ".join([*build.ptxas_options, "--generate-line-info"]))
+    options = {
+        **_shared_options(build),
+        "l": f"'{library_file}'",
+        "rdc": str(not lto).lower(),
+        "ptx-options": f"'--options-file={options_file}'",
+    }
+    with compiled.module.context:
+        try:
+            PassManager.parse(_pipeline("cuda-to-binary", options)).run(compiled.module.operation)
+        except ir.MLIRError as error:
+            log = "\n".join(diagnostic.message for diagnostic in error.error_diagnostics)
+            raise LinkError(log.partition("- info log")[0]) from None
+
+
+def _shared_options(build: Build) -> dict[str, str]:
+    return {
+        "opt-level": "3",
+        "nvvm-options": f"'{' '.join(build.nvvm_options)}'",
+        "dump-cubin-path": f"'{build.folder / 'kernel'}'",
+    }
+
+
+def _pipeline(name: str, options: Mapping[str, str]) -> str:
+    return f"builtin.module({name}{{" + " ".join(f"{key}={value}" for key, value in options.items()) + "})"
