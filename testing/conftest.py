@@ -30,7 +30,7 @@ def _install_hook():
 
         tilelang_cutedsl.enable()
     elif "_tilelang_cutedsl_hook" not in sys.modules:
-        site.addsitedir(str(Path(__file__).parents[1] / "tilelang_cutedsl" / "integration" / "startup"))
+        site.addsitedir(str(Path(__file__).parents[1] / "tilelang_cutedsl" / "startup" / "hook"))
 
 
 def pytest_collection_modifyitems(items):

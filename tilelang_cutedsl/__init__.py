@@ -48,9 +48,9 @@ __all__ = [
 
 def enable() -> None:
     """Do what TILELANG_TARGET=cutedsl does, for this process and those it starts. TileLang may be imported already."""
-    from tilelang_cutedsl import _switch
+    from tilelang_cutedsl.startup import switch
 
-    _switch.enable()
+    switch.enable()
 
 
 def compile(

@@ -1,5 +1,6 @@
 """TileLang's decorator and class, the options of `tune`, and TILELANG_CUTEDSL_TUNE."""
 
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -34,14 +35,14 @@ def lazy(configs, **options):
 
 
 def python_calls(action):
-    """The functions of TileLang and of the integration that it runs."""
+    """The functions of TileLang and of this package that it runs, apart from the simulated card's hooks."""
     codes = []
     sys.setprofile(lambda frame, event, _: codes.append(frame.f_code) if event == "call" else None)
     try:
         action()
     finally:
         sys.setprofile(None)
-    theirs = [code for code in codes if "/tilelang/" in code.co_filename or "/integration/" in code.co_filename]
+    theirs = [code for code in codes if re.search(r"/tilelang(/|_cutedsl/(?!runtime/))", code.co_filename)]
     return [code.co_name for code in theirs if code.co_name != "<listcomp>"]
 
 

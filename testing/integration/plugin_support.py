@@ -12,7 +12,7 @@ from pathlib import Path
 from tilelang_cutedsl.artifact import Artifact, Binary, KernelInfo
 
 ROOT = Path(__file__).resolve().parents[2]
-HOOK_FOLDER = ROOT / "tilelang_cutedsl" / "integration" / "startup"
+HOOK_FOLDER = ROOT / "tilelang_cutedsl" / "startup" / "hook"
 
 
 def made_up_artifact(name, size=2000, arch="sm_90a"):

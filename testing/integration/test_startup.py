@@ -65,6 +65,24 @@ print(kernel.program.key, bool(psutil.Process().children()))
     assert (had_workers[0], had_workers[2]) == ("True", "False")
 
 
+def test_one_of_our_own_modules_may_be_what_imports_tilelang(run):
+    """The hook then runs while that module is half imported. The forks share one import of torch."""
+    code = """
+import importlib, torch
+from integration.plugin_support import fork, wait
+
+def start_from(module):
+    importlib.import_module(f"tilelang_cutedsl.{module}")
+    from tilelang.backend.module import get_backend
+    from tilelang_cutedsl.integration import targets
+    assert get_backend("cutedsl") is targets.MODULE
+
+for module in ("compat.tvm", "compat.tilelang.tuner", "autotune.entry.decorator"):
+    assert wait(fork(start_from, module)) == 0, module
+"""
+    run(code, TILELANG_TARGET="cutedsl", TILELANG_CUTEDSL_BUNDLE="with one, no workers start")
+
+
 def test_an_unsupported_tilelang_says_what_to_install(run, tmp_path):
     (tmp_path / "tilelang").mkdir()
     (tmp_path / "tilelang" / "__init__.py").write_text("__version__ = '0.1.9'")

@@ -21,7 +21,7 @@ SUPPORTED = {
 _CUDA_C = tuple(f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "crt", "cccl"))
 _TOOLCHAIN = (TILELANG, DSL, f"{DSL}-libs-cu12", f"{DSL}-libs-cu13", *_CUDA_C)
 # Editing these leaves every compiled kernel as it was.
-_NOT_COMPILER = frozenset({"autotune", "bundle", "cache", "cli", "integration", "runtime"})
+_NOT_COMPILER = frozenset({"autotune", "bundle", "cache", "cli", "integration", "runtime", "startup"})
 
 
 @functools.cache

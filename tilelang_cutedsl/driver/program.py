@@ -8,8 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tilelang import tvm
-
+from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.support import deep_stack, includes
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import tilelang.language as T
+from tilelang_cutedsl.compat.tilelang.language import T
 
 SIZE = 1024
 

@@ -1,4 +1,4 @@
-"""Every touch of TileLang's JIT, cache and backend internals."""
+"""This backend as TileLang's compile path sees it."""
 
 # First, so that the start-up hook never finds a module of this package half imported.
-import tilelang  # noqa: F401
+import tilelang_cutedsl.compat.tilelang  # noqa: F401

@@ -17,13 +17,12 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-import tilelang.language as T
-from tvm import tirx
-
-import tilelang_cutedsl
+from tilelang_cutedsl.compat.tilelang.language import T
+from tilelang_cutedsl.compat.tvm import tirx
 from tilelang_cutedsl.errors import Location, UnsupportedError
 from tilelang_cutedsl.support import dtypes
 
+_DECORATOR = ("tilelang_cutedsl", "device_function")
 # Their versions are part of every cache key, or as good as fixed.
 _KNOWN_PACKAGES = frozenset(("cutlass", *sys.stdlib_module_names))
 _RESULTS = {scalar.tir_name: scalar.tir_name for scalar in dtypes.SCALARS if scalar.bits} | {"boolean": "bool"}
@@ -119,13 +118,17 @@ class _Module:
         scope, definition = _scope(function, names), ast.parse("\n".join(lines)).body[0]
         assert isinstance(definition, ast.FunctionDef)
         for decorator in reversed(definition.decorator_list):
-            if _resolve(decorator, scope) is tilelang_cutedsl.device_function:
+            if _is_our_decorator(_resolve(decorator, scope)):
                 del lines[decorator.lineno - 1 : decorator.end_lineno]
         source = "\n".join(lines)
         for used in sorted(set(_free_names(symtable.symtable(source, "<device function>", "exec")))):
             if used in scope:
                 self.define(used, scope[used], function, names)
         self._functions.append(source)
+
+
+def _is_our_decorator(value: Any) -> bool:
+    return isinstance(value, FunctionType) and (value.__module__, value.__name__) == _DECORATOR
 
 
 def _is_known(module: str | None) -> bool:

@@ -5,23 +5,17 @@ from __future__ import annotations
 import collections
 import json
 import numbers
-import operator
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tilelang import tvm
-from tilelang.backend.module import BackendContext
-from tilelang.engine.lower import extrac_params
-from tilelang.engine.param import CompiledArtifact
-from tilelang.jit import _merge_func_compile_args
-from tilelang.jit.adapter.base import BaseKernelAdapter
-from tilelang.jit.kernel import JITKernel
-from tilelang.transform.pass_config import normalize_pass_configs
-
 from tilelang_cutedsl import lowering, options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.compat.tilelang import kernels
+from tilelang_cutedsl.compat.tilelang.backends import BackendContext
+from tilelang_cutedsl.compat.tilelang.compile_hooks import Request
+from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.driver import sources, stages
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
@@ -37,7 +31,7 @@ def make_program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_
     """From the arguments of `tilelang.compile`, and the settings that the PrimFunc carries."""
     if not isinstance(func, tvm.tirx.PrimFunc):
         raise TypeError(f"expected a PrimFunc, not {type(func).__name__}; a @tilelang.jit function has .get_tir(...)")
-    return _program(func, arch, *_merge_func_compile_args(func, out_idx, pass_configs, compile_flags))
+    return _program(func, arch, *kernels.merged_settings(func, out_idx, pass_configs, compile_flags))
 
 
 def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, compile_flags: Any) -> runtime.Kernel:
@@ -56,10 +50,10 @@ def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
 
 
 def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flags: Any) -> Program:
-    if tvm.get_global_func("tilelang_callback_cuda_postproc", allow_missing=True) is not None:
+    if kernels.has_cuda_postproc():
         message = 'register_cuda_postproc has no effect, as no CUDA C is made; give its kernels target="cuda"'
         warnings.warn(message, BackendWarning, stacklevel=1)
-    settings = CompileOptions.create(arch, normalize_pass_configs(pass_configs), compile_flags)
+    settings = CompileOptions.create(arch, kernels.normalize_pass_configs(pass_configs), compile_flags)
     settings = settings.with_flags(*options.flags_from_environment())
     return Program(func, settings, _output_indices(out_idx, len(func.params)))
 
@@ -79,16 +73,16 @@ class ResourceUsage(NamedTuple):
     n_max_threads: int | None = None
 
 
-class Adapter(BaseKernelAdapter):
-    __call__ = property(operator.attrgetter("func"))
-
+class Adapter(kernels.AdapterBase):
     def __init__(self, program: Program, artifact: Artifact) -> None:
-        self.prim_func = program.func
         self.kernel = _callable(program, artifact)
-        super().__init__(None, extrac_params(program.func), list(program.out_idx))
+        super().__init__(program.func, program.out_idx, self.kernel.launch)
 
-    def _convert_torch_func(self) -> Callable[..., Any]:
-        return self.kernel.launch
+    def ptx(self) -> str:
+        return self.kernel.ptx
+
+    def sass(self) -> str:
+        return sass.disassemble(self.kernel.cubin)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         return self.kernel.source
@@ -98,65 +92,42 @@ class Adapter(BaseKernelAdapter):
         return json.dumps(self.kernel.artifact.plan, indent=1)
 
 
-class CuTeDSLKernel(JITKernel):
-    # A property, so that a call goes from here to the launcher with no Python frame between.
-    __call__ = property(operator.attrgetter("torch_function"))
-
+class CuTeDSLKernel(kernels.KernelBase):
     def __init__(self, program: Program, artifact: Artifact, context: BackendContext, verbose: bool = False) -> None:
         self.program = program
-        self.prim_func = program.func
-        self.verbose = verbose
-        self.pass_configs = dict(program.options.pass_configs)
-        self.compile_flags = list(program.options.compile_flags) or None
-        self.backend_context = context
-        self.backend, self.target, self.target_host = context.module, context.target, context.target_host
-        self.execution_backend_spec = context.execution_backend
-        self.execution_backend = context.execution_backend.name
-        self._set_adapter(Adapter(program, artifact))
-        if options.tune_everything():
-            from tilelang_cutedsl.integration.tuning.first_launch import FirstLaunch
-
-            self.torch_function: Callable[..., Any] = FirstLaunch(self)
-            self.adapter.func = self.torch_function
+        pass_configs, flags = dict(program.options.pass_configs), list(program.options.compile_flags)
+        super().__init__(Adapter(program, artifact), context, pass_configs, flags or None, verbose)
 
     @property
     def resource_usage(self) -> Mapping[str, ResourceUsage]:
-        kernels = self.adapter.kernel.artifact.binary.kernels
-        return {kernel.name: ResourceUsage(kernel.registers, kernel.local_bytes // 4) for kernel in kernels}
+        infos = self.adapter.kernel.artifact.binary.kernels
+        return {info.name: ResourceUsage(info.registers, info.local_bytes // 4) for info in infos}
 
     def export_library(self, kernel_file: str) -> None:
         raise UnsupportedError("a CuTeDSL kernel has no shared library; ship it with `tilelang-cutedsl bundle`")
 
-    def _get_ptx(self, verbose: bool | None = None) -> str:
-        return self.adapter.kernel.ptx
-
-    def _get_sass(self, verbose: bool | None = None) -> str:
-        return sass.disassemble(self.adapter.kernel.cubin)
-
 
 class KernelCache:
-    """Stands where TileLang's per-backend caches do. Memory holds only the latest kernels; the disk is quick."""
+    """Memory holds only the latest kernels; the disk is quick."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._recent: collections.OrderedDict[Any, CuTeDSLKernel] = collections.OrderedDict()
 
-    def cached(
-        self,
-        func: Any,
-        out_idx: Any,
-        *_: Any,
-        backend_context: BackendContext,
-        verbose: bool = False,
-        pass_configs: Any = None,
-        compile_flags: Any = None,
-    ) -> CuTeDSLKernel:
-        program = _program(func, targets.arch_of(backend_context), out_idx, pass_configs, compile_flags)
+    def get(self, request: Request, adopt: Callable[[CuTeDSLKernel], None]) -> CuTeDSLKernel:
+        """`adopt` sees a kernel if it is new."""
+        program = _requested(request)
+
+        def create() -> CuTeDSLKernel:
+            kernel = CuTeDSLKernel(program, sources.obtain(program), request.context, request.verbose)
+            adopt(kernel)
+            return kernel
+
         if not options.cache_enabled() or options.edit_folder() or options.record_folder():
-            return CuTeDSLKernel(program, sources.obtain(program), backend_context, verbose)
+            return create()
         modes = options.strict(), options.verify(), options.tune_everything()
         key = program.key, options.cache_folders(), options.bundle_paths(), modes
-        kernel = self._recent.get(key) or CuTeDSLKernel(program, sources.obtain(program), backend_context, verbose)
+        kernel = self._recent.get(key) or create()
         with self._lock:
             kernel = self._recent.setdefault(key, kernel)
             self._recent.move_to_end(key)
@@ -168,13 +139,17 @@ class KernelCache:
 kernel_cache = KernelCache()
 
 
-def initialize(kernel: JITKernel, context: BackendContext, arguments: Mapping[str, Any]) -> None:
+def initialize(kernel: kernels.JITKernel, request: Request) -> None:
     """Make a directly constructed JITKernel one of ours."""
-    settings = (arguments.get(name) for name in ("out_idx", "pass_configs", "compile_flags"))
-    program = _program(arguments["func"], targets.arch_of(context), *settings)
+    program = _requested(request)
     artifact = sources.obtain(program)
     kernel.__class__ = CuTeDSLKernel
-    CuTeDSLKernel.__init__(kernel, program, artifact, context, arguments.get("verbose", False))
+    CuTeDSLKernel.__init__(kernel, program, artifact, request.context, request.verbose)
+
+
+def _requested(request: Request) -> Program:
+    arch = targets.arch_of(request.context)
+    return _program(request.func, arch, request.out_idx, request.pass_configs, request.compile_flags)
 
 
 def lower(
@@ -184,7 +159,7 @@ def lower(
     runtime_only: bool,
     enable_host_codegen: bool,
     enable_device_compile: bool,
-) -> CompiledArtifact:
+) -> Any:
     """What `tilelang.lower` returns. As there, pass settings come from the enclosing PassContext."""
     if enable_host_codegen:
         raise UnsupportedError("tilelang-cutedsl generates no host code; use tilelang.compile to get a callable kernel")
@@ -196,10 +171,8 @@ def lower(
     if enable_device_compile:
         toolchain.build(source)
     has_params = isinstance(func_or_mod, tvm.tirx.PrimFunc) and not runtime_only
-    params = extrac_params(func_or_mod) if has_params else None
-    return CompiledArtifact(
-        lowered.host, lowered.split_device, params, source, target=context.target, target_host=context.target_host
-    )
+    params = kernels.parameters_of(func_or_mod) if has_params else None
+    return kernels.lowering_result(lowered.host, lowered.split_device, params, source, context)
 
 
 def _only_function(func_or_mod: Any) -> Any:

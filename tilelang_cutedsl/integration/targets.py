@@ -7,15 +7,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from tilelang import env
-from tilelang.backend.device_codegen import DeviceCodegen
-from tilelang.backend.execution_backend import ExecutionBackendSpec
-from tilelang.backend.module import BackendContext, BackendModule
-from tilelang.backend.target import auto_detect_target
-from tilelang.cuda.pipeline import CUDA_PIPELINE
-from tvm.target import Target
-
 from tilelang_cutedsl import options
+from tilelang_cutedsl.compat.tilelang import backends
+from tilelang_cutedsl.compat.tilelang.backends import BackendContext, Target
 from tilelang_cutedsl.errors import UnsupportedError
 
 NAME = "cutedsl"
@@ -27,21 +21,14 @@ def _no_runtime_module(*_: Any) -> NoReturn:
     raise UnsupportedError("tilelang-cutedsl builds no TVM runtime module; use tilelang.compile or tilelang.lower")
 
 
-MODULE = BackendModule(
-    name=NAME,
-    target_kinds=("cuda",),
-    supports_target=lambda target: NAME in target.keys,
-    pipelines={"cuda": CUDA_PIPELINE},
-    device_codegens={"cuda": DeviceCodegen(NAME, _no_runtime_module, _no_runtime_module)},
-    execution_backends=(ExecutionBackendSpec(NAME),),
-)
+MODULE = backends.declare(NAME, _no_runtime_module)
 
 
 def claim(target: Any, execution_backend: str | None = None) -> BackendContext | None:
     """Our context if a compile with these arguments is ours. As in TileLang, a target of None is the default one."""
     backend = "auto" if execution_backend is None else str(execution_backend).lower()
     chosen_by_kernel = target is not None
-    target = target if chosen_by_kernel else env.get_default_target()
+    target = target if chosen_by_kernel else backends.default_target()
     if isinstance(target, str) and target.strip() == "auto":
         chosen_by_kernel = False
         target = Target.current(allow_none=True) or _detect()
@@ -80,7 +67,7 @@ def detect_without_toolkit() -> Target | None:
 def _detect() -> Any:
     if options.known_arch() is None:
         with contextlib.suppress(ValueError):
-            return auto_detect_target()
+            return backends.auto_detect_target()
     return NAME
 
 
@@ -108,5 +95,4 @@ def _our_target(arch: str) -> Target:
 
 @functools.cache
 def _context(arch: str) -> BackendContext:
-    host = Target("c")
-    return BackendContext(MODULE, Target(_our_target(arch), host), host, MODULE.execution_backends[0])
+    return backends.context_of(MODULE, _our_target(arch))

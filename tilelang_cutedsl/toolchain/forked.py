@@ -26,7 +26,7 @@ from typing import NoReturn
 from tilelang_cutedsl.toolchain import jobs, pool, worker
 
 
-class _ForkedServer(pool._Server):
+class _ForkedServer(pool.Server):
     def __init__(self) -> None:
         self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -75,7 +75,7 @@ class _ForkedServer(pool._Server):
         worker.leave_process_group()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         with contextlib.suppress(ConnectionError, SystemExit):
-            worker._Server(theirs).run()
+            worker.Server(theirs).run()
         os._exit(0)
 
 
@@ -121,7 +121,7 @@ class ForkedPool(pool.Pool):
                 if not self._users:
                     self.close()
 
-    def _new_worker(self) -> pool._Worker:
+    def _new_worker(self) -> pool.Worker:
         if not self._users:
             raise pool.JobError("was cancelled", "")
         if self._server is None or not self._server.is_alive():

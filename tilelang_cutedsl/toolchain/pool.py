@@ -64,7 +64,7 @@ def _readable(*sources: Any, seconds: float | None) -> bool:
     return bool(poller.poll(None if seconds is None else min(seconds * 1000, 2**31 - 1)))
 
 
-class _Server:
+class Server:
     """A forked child of the user's process keeps its parent's server, and asks it for workers of its own."""
 
     def __init__(self, preload: str) -> None:
@@ -97,8 +97,8 @@ class _Server:
             self._process.wait(0.5)
 
 
-class _Worker:
-    def __init__(self, server: _Server) -> None:
+class Worker:
+    def __init__(self, server: Server) -> None:
         self.jobs = 0
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         ours, channel = socket.socketpair()
@@ -164,8 +164,8 @@ class Pool:
 
     def __init__(self, preload: str) -> None:
         self._preload = preload
-        self._server: _Server | None = None
-        self._workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
+        self._server: Server | None = None
+        self._workers: weakref.WeakSet[Worker] = weakref.WeakSet()
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
         atexit.register(self.close)
@@ -211,7 +211,7 @@ class Pool:
                 self._lock.notify()
 
     @contextlib.contextmanager
-    def _borrow(self, fresh: bool) -> Iterator[_Worker]:
+    def _borrow(self, fresh: bool) -> Iterator[Worker]:
         with self._lock:
             worker = self._idle.pop() if self._idle and not fresh else self._new_worker()
         try:
@@ -225,11 +225,11 @@ class Pool:
                 worker = self._new_worker()
             self._idle.append(worker)
 
-    def _new_worker(self) -> _Worker:
+    def _new_worker(self) -> Worker:
         if self._server is None or not self._server.is_alive():
             self._drop_server()
-            self._server = _Server(self._preload)
-        worker = _Worker(self._server)
+            self._server = Server(self._preload)
+        worker = Worker(self._server)
         self._workers.add(worker)
         return worker
 
@@ -244,5 +244,5 @@ class Pool:
         for worker in list(self._workers):
             worker.release()
         self._lock = threading.Condition()
-        self._idle: list[_Worker] = []
+        self._idle: list[Worker] = []
         self._busy = 0

@@ -67,7 +67,7 @@ def serve(descriptor: int, preload: str) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Through the clean-up, unlike the default action.
     with contextlib.suppress(ConnectionError, SystemExit):
         requests.send(b"ready")
-        _Server(requests).run()
+        Server(requests).run()
     _exit_server(scratch)
 
 
@@ -121,7 +121,7 @@ def _exit_if_closed(requests: socket.socket, scratch: str) -> Iterator[None]:
         os.close(wake)
 
 
-class _Server:
+class Server:
     def __init__(self, requests: socket.socket) -> None:
         self._requests = requests
         self._lifelines: dict[int, int] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,3 +48,9 @@ def find(index: int | None = None) -> Card | None:
 @functools.cache
 def _card(index: int) -> Card:
     return Card(Device(Driver("libcuda.so.1"), index), torch.device("cuda", index))
+
+
+def holding(values: Iterable[Any]) -> Card | None:
+    """That of the tensors among `values`, or else the current one."""
+    on_cards = (value for value in values if isinstance(value, torch.Tensor) and value.is_cuda)
+    return find(next((tensor.device.index for tensor in on_cards), None))

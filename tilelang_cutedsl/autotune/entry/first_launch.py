@@ -11,13 +11,17 @@ import torch
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.autotune import keys, knobs, tuner
+from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
 from tilelang_cutedsl.autotune.trial import TuningError
 from tilelang_cutedsl.errors import ArgumentError, BackendWarning, LaunchError, SetupError
 from tilelang_cutedsl.integration.kernel import Adapter, CuTeDSLKernel
-from tilelang_cutedsl.integration.tuning.source import card_for
 
 _SETTINGS = Settings(strategy="one_at_a_time", timeout=10, verbose=False)
+
+
+def attach(kernel: CuTeDSLKernel) -> None:
+    kernel.launch_through(FirstLaunch(kernel))
 
 
 class FirstLaunch:
@@ -54,10 +58,10 @@ class FirstLaunch:
         kernel = self._kernel
         # Unless the default build ran too, nothing vouches for the winner's bits.
         if winner and any(trial.index == 0 and trial.ok for trial in winner.result.trials):
-            kernel._set_adapter(Adapter(winner.program, winner.artifact))
+            kernel.use_adapter(Adapter(winner.program, winner.artifact))
             kernel.compiler_tuning = winner.result
             self._launch = kernel.torch_function
-        kernel.torch_function = kernel.adapter.func = self._launch
+        kernel.launch_through(self._launch)
         self._is_due = False
 
     def _task(self, args: tuple[Any, ...]) -> Task | None:
@@ -69,7 +73,7 @@ class FirstLaunch:
         return Task(
             name=program.name,
             arch=program.options.arch,
-            card=card_for(args),
+            card=cards.holding(args),
             space=space,
             settings=_SETTINGS,
             code={"program": program.key},

@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
+import threading
 from collections.abc import Callable
 
 from tilelang_cutedsl import cache, options, toolchain
 from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import SetupError
+
+_lock = threading.Lock()
+_is_on = False
 
 
 def enable() -> None:
@@ -18,18 +22,39 @@ def enable() -> None:
 
 
 def around_import(import_tilelang: Callable[[], object]) -> None:
-    if "tilelang_cutedsl.integration.patches" not in sys.modules:
+    if not _is_on:
         _start_toolchain()
     import_tilelang()
-    tilelang = sys.modules["tilelang"]
-    versions.require(versions.TILELANG, getattr(tilelang, "__version__", None))
-    if tilelang.env.is_light_import():
+    from tilelang_cutedsl.compat.tilelang import package
+
+    versions.require(versions.TILELANG, package.version())
+    if package.is_light_import():
         return
-    importlib.import_module("tilelang_cutedsl.integration.patches").install()
-    if not _package_is_loading():
-        # Now, and not during the first compile or cache hit.
-        importlib.import_module("tilelang_cutedsl.integration.kernel")
-        versions.stamp()
+    try:
+        _install()
+        if not _package_is_loading():
+            # Now, and not during the first compile or cache hit.
+            importlib.import_module("tilelang_cutedsl.integration.kernel")
+            versions.stamp()
+    except (AttributeError, ImportError, TypeError):
+        # A build from source can have a supported version's number without its names.
+        from tilelang_cutedsl.compat import contract
+
+        contract.require(versions.TILELANG)
+        raise
+
+
+def _install() -> None:
+    """The imports wait until here because they need TileLang."""
+    global _is_on
+    from tilelang_cutedsl.autotune.entry import hooks as tuning
+    from tilelang_cutedsl.integration import backend
+
+    with _lock:
+        if not _is_on:
+            backend.install(tuning.adopt)
+            tuning.install()
+            _is_on = True
 
 
 def _start_toolchain() -> None:

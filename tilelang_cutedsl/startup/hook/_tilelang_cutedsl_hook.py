@@ -35,9 +35,9 @@ class _Loader:
 
     def exec_module(self, module: object) -> None:
         module.__loader__ = module.__spec__.loader = self._loader  # type: ignore[attr-defined]
-        from tilelang_cutedsl import _switch
+        from tilelang_cutedsl.startup import switch
 
-        _switch.around_import(lambda: self._loader.exec_module(module))  # type: ignore[attr-defined]
+        switch.around_import(lambda: self._loader.exec_module(module))  # type: ignore[attr-defined]
 
 
 def install() -> None:

@@ -9,20 +9,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tilelang.autotuner import get_autotune_inputs
-from tilelang.autotuner.param import AutotuneResult
-from tilelang.autotuner.report import TrialReporter
-from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner, _normalize_value
-from tilelang.backend.module import BackendContext
-from tilelang.jit import JITImpl
-
 from tilelang_cutedsl.autotune import keys, store, tuner
+from tilelang_cutedsl.autotune.entry import shortcuts
+from tilelang_cutedsl.autotune.entry.source import Source, Supply
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
 from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
 from tilelang_cutedsl.autotune.trial import Trial
-from tilelang_cutedsl.integration.tuning import shortcuts
-from tilelang_cutedsl.integration.tuning.source import PASS_CONFIGS, Source, Supply, card_for
+from tilelang_cutedsl.compat.tilelang import tuner as tilelang_tuner
+from tilelang_cutedsl.compat.tilelang.backends import BackendContext
+from tilelang_cutedsl.compat.tilelang.jit import JITImpl, kernel_key
+from tilelang_cutedsl.compat.tilelang.tuner import (
+    PASS_CONFIGS,
+    RETURN_KERNEL,
+    AutoTuneImpl,
+    AutoTuner,
+    TrialReporter,
+    winners,
+)
 
 _Tuned = TypeVar("_Tuned")
 _log = logging.getLogger("tilelang.cutedsl")
@@ -38,7 +42,8 @@ def configure(**options: Any) -> Callable[[_Tuned], _Tuned]:
         if not isinstance(tuned, (AutoTuneImpl, AutoTuner)):
             raise TypeError("configure goes above @tilelang.autotune, or is applied to an AutoTuner")
         vars(tuned)["_cutedsl_options"] = {**vars(tuned).get("_cutedsl_options", {}), **options}
-        vars(tuned).get("_tuner_cache", {}).clear()
+        if isinstance(tuned, AutoTuneImpl):
+            winners(tuned).clear()
         return tuned
 
     return apply
@@ -47,16 +52,16 @@ def configure(**options: Any) -> Callable[[_Tuned], _Tuned]:
 def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A call that `shortcuts` has not seen before."""
     jit, source = tuned.jit_impl, Source.of_jit(tuned.jit_impl, context)
-    if not isinstance(tuned._tuner_cache, store.Table):
-        tuned._tuner_cache = store.Table(store.name_of(jit))
-    kwargs = {name: value for name, value in keywords.items() if name != shortcuts.RETURN_KERNEL}
+    if not isinstance(winners(tuned), store.Table):
+        tilelang_tuner.keep_winners_in(tuned, store.Table(store.name_of(jit)))
+    kwargs = {name: value for name, value in keywords.items() if name != RETURN_KERNEL}
     kernel = _kernel_for(tuned, source, args, kwargs)
-    launches = jit.mode == "eager" and not keywords.get(shortcuts.RETURN_KERNEL)
+    launches = jit.mode == "eager" and not keywords.get(RETURN_KERNEL)
     config = getattr(kernel, "config", None) or {}
     runtime = _runtime_arguments(source, {**source.name_arguments(args, kwargs), **config}) if launches else None
     if runtime and runtime.keys() & config.keys():
         kernel = functools.partial(_launch, kernel, [*runtime], config)
-    shortcuts.learn(tuned._tuner_cache.calls, source, args, keywords, kernel, None if runtime is None else [*runtime])
+    shortcuts.learn(winners(tuned).calls, source, args, keywords, kernel, None if runtime is None else [*runtime])
     return kernel if runtime is None else kernel(*runtime.values())
 
 
@@ -74,11 +79,11 @@ def _with_config(names: Sequence[str], config: Mapping[str, Any], values: Sequen
 
 
 def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    table, jit = tuned._tuner_cache, tuned.jit_impl
+    table, jit = winners(tuned), tuned.jit_impl
     settings = _settings(tuned, tuned, tuned.rep, tuned.timeout, tuned.early_stop, tuned.early_stop_factor)
     given = source.name_arguments(args, kwargs)
     named = {**source.defaults(), **given}
-    declared = get_autotune_inputs()
+    declared = tilelang_tuner.get_autotune_inputs()
     if declared is not None and source.runtime_parameters and given.keys() & source.runtime_parameters.keys():
         declared = declared if len(declared) == len(_runtime_arguments(source, given)) else None  # Another kernel's.
     with_inputs = {**named, **{f"inputs[{index}]": value for index, value in enumerate(declared or ())}}
@@ -98,7 +103,7 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
     if space.names & given.keys():
         kernel, config = jit.compile(*args, **kwargs), None
     else:
-        card = card_for(with_inputs.values())
+        card = cards.holding(with_inputs.values())
         supply = Supply(declared, tuned.supply_prog, tuned.supply_type, card)
         uses_own = declared is None and tuned.supply_prog is None
 
@@ -137,7 +142,7 @@ def _key(tuned: AutoTuneImpl, source: Source, settings: Settings, named: Mapping
     kept = {name: value for name, value in named.items() if name not in (tuned.do_not_specialize or ())}
     if settings.key_fn is not None:
         return settings.key_of(dict(named))
-    scalars = {name for name in kept if shortcuts.is_float_scalar(source.runtime_parameters.get(name))}
+    scalars = {name for name in kept if source.is_float_scalar(name)}
     scalars |= {name for name, value in kept.items() if name.startswith("inputs[") and isinstance(value, float)}
     return settings.key_of({name: "float" if name in scalars else value for name, value in kept.items()})
 
@@ -145,7 +150,7 @@ def _key(tuned: AutoTuneImpl, source: Source, settings: Settings, named: Mapping
 def _jit_key(jit: JITImpl, args: tuple[Any, ...], kwargs: dict[str, Any], config: Mapping[str, Any] | None) -> Any:
     tunables = {name: value for name, value in (config or {}).items() if name != PASS_CONFIGS}
     try:
-        return jit.func.parse_args(*args, **{**kwargs, **tunables})[0], repr(config)
+        return kernel_key(jit, args, {**kwargs, **tunables}), repr(config)
     except Exception:  # The config rejects these arguments, or has a value that cannot be hashed.
         return None
 
@@ -155,21 +160,21 @@ def _runtime_arguments(source: Source, given: Mapping[str, Any]) -> dict[str, An
     return {name: named[name] for name in source.parameters if name in source.runtime_parameters and name in named}
 
 
-def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any]) -> AutotuneResult:
+def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any]) -> Any:
     """`options` are the arguments of `AutoTuner.run`."""
     compiling, profile = autotuner.compile_args, autotuner.profile_args
     timing = (options[name] for name in ("rep", "timeout", "early_stop", "early_stop_factor"))
     settings = _settings(autotuner, profile, *timing)
     source = Source(autotuner.fn, context, compiling.out_idx, compiling.pass_configs, compiling.compile_flags)
-    args, kwargs = autotuner._kernel_parameters or ((), ())
-    space = _space(autotuner.configs, source, args, dict(kwargs))
-    declared = vars(autotuner).get("_declared_inputs")
+    args, kwargs = tilelang_tuner.call_arguments(autotuner)
+    space = _space(autotuner.configs, source, args, kwargs)
+    declared = tilelang_tuner.declared_inputs(autotuner)
     devices = options["benchmark_devices"] if options["benchmark_multi_gpu"] else None
-    card = cards.find(devices[0]) if devices else card_for(declared or ())
+    card = cards.find(devices[0]) if devices else cards.holding(declared or ())
     supply = Supply(declared, profile.supply_prog, profile.supply_type, card)
     defining = replace(source, function=autotuner.jit_elaborate or autotuner.fn)
     reporter = TrialReporter(options["on_trial"], _log)
-    named = {**source.name_arguments(args, dict(kwargs)), **{f"inputs[{i}]": v for i, v in enumerate(declared or ())}}
+    named = {**source.name_arguments(args, kwargs), **{f"inputs[{i}]": v for i, v in enumerate(declared or ())}}
 
     def prepare(config: Config) -> Candidate | None:
         if not space.accepts(named, config):
@@ -183,10 +188,7 @@ def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any
     winner = tuner.find_winner(replace(task, empty=settings.empty_among(named)))
     if winner.result.cached:
         reporter.emit("cache_hit")
-    kernel = source.kernel(winner)
-    return AutotuneResult(
-        kernel.latency, kernel.config, kernel.ref_latency, kernel.get_kernel_source(), kernel.prim_func, kernel
-    )
+    return tilelang_tuner.result_of(source.kernel(winner))
 
 
 def _report(reporter: TrialReporter, settings: Settings, trial: Trial) -> None:
@@ -228,7 +230,7 @@ def _as_tilelang_shows(
     tuned: AutoTuneImpl, args: Sequence[Any], kwargs: Mapping[str, Any], named: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     def show(value: Any) -> Any:
-        shown = _normalize_value(value, sort_dict_items=True)
+        shown = tilelang_tuner.as_config_functions_see(value)
         if keys.is_tensor(value):
             shown = _TensorSummary(shown)
             shown.tensor = value

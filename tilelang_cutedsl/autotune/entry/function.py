@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilelang.autotuner.tuner import AutoTuneImpl
-from tilelang.jit import JITImpl
-
 from tilelang_cutedsl.autotune import store, tuner
+from tilelang_cutedsl.autotune.entry.shortcuts import quick_key
+from tilelang_cutedsl.autotune.entry.source import Source, input_names
+from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.report import Result
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
 from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
 from tilelang_cutedsl.autotune.trial import CandidateError
 from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.compat.tilelang.jit import JITImpl
+from tilelang_cutedsl.compat.tilelang.tuner import PASS_CONFIGS, AutoTuneImpl
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
-from tilelang_cutedsl.integration.tuning.source import PASS_CONFIGS, Source, card_for, input_names, quick_key
 
 _Arguments = Sequence[Any] | Mapping[str, Any]
 _GRID = "grid"
@@ -100,7 +101,7 @@ def _search(calls: _Calls, settings: Settings, table: store.Table, example: dict
     if unknown := calls.transforms.keys() - example.keys():
         raise ValueError(f"transforms names {sorted(unknown)}, but the arguments are {', '.join(example)}")
     code = source.identity(calls.grid_fn)
-    card = card_for(example.values())
+    card = cards.holding(example.values())
     task = Task(table.name, source.arch, card, calls.space, settings, code, settings.key_of(example), calls.prepare)
     winner = tuner.find_winner(replace(task, memory=table.documents, empty=settings.empty_among(example)))
     source.kernel(winner)

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from tilelang import tvm
-from tilelang.backend.module import BackendContext
-from tilelang.engine.lower import extrac_params
-from tilelang.jit import JITImpl
-from tilelang.transform.pass_config import normalize_pass_configs
-from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply
 
+from tilelang_cutedsl import options
 from tilelang_cutedsl.autotune import keys
-from tilelang_cutedsl.autotune.measure import card as cards
+from tilelang_cutedsl.autotune.entry import first_launch
 from tilelang_cutedsl.autotune.trial import CandidateError
 from tilelang_cutedsl.autotune.tuner import Winner
+from tilelang_cutedsl.compat.tilelang.backends import BackendContext
+from tilelang_cutedsl.compat.tilelang.jit import JITImpl, launch_parameters
+from tilelang_cutedsl.compat.tilelang.kernels import normalize_pass_configs, parameters_of
+from tilelang_cutedsl.compat.tilelang.tuner import PASS_CONFIGS, TensorSupplyType, get_tensor_supply
+from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
-
-PASS_CONFIGS = "pass_configs"
-"""In a config, this is for the compiler and not for the kernel function."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,11 @@ class Source:
     def runtime_parameters(self) -> Mapping[str, Any]:
         """An eager function's tensors and scalars, each with its buffer or variable. A lazy function has none."""
         is_eager = isinstance(self.function, JITImpl) and self.function.mode != "lazy"
-        return getattr(self.function.func, "tensor_args", {}) if is_eager else {}  # type: ignore[attr-defined]
+        return launch_parameters(self.function) if is_eager else {}
+
+    def is_float_scalar(self, name: str) -> bool:
+        parameter = self.runtime_parameters.get(name)
+        return isinstance(parameter, tvm.tirx.Var) and "float" in str(parameter.dtype)
 
     def identity(self, *callbacks: Any) -> Any:
         settings = [self.out_idx, normalize_pass_configs(self.pass_configs), self.compile_flags]
@@ -83,24 +84,17 @@ class Source:
         """A new object, since the cache's may be the winner of another tuning too."""
         result = winner.result
         result.kernel = CuTeDSLKernel(winner.program, winner.artifact, self.context)
+        if options.tune_everything():
+            first_launch.attach(result.kernel)
         result.kernel.update_tuner_result(result.latency_ms, dict(result.config), result.reference_ms)
         result.kernel.tuning = result
         return result.kernel
-
-
-def card_for(values: Iterable[Any]) -> cards.Card | None:
-    """That of the tensors, or else the current one."""
-    return cards.find(next((value.device.index for value in values if keys.is_tensor(value) and value.is_cuda), None))
 
 
 def input_names(program: Program) -> list[str]:
     func = program.func
     params = [param for index, param in enumerate(func.params) if index not in program.out_idx]
     return [str(func.buffer_map[param].name if param in func.buffer_map else param.name) for param in params]
-
-
-def quick_key(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple([(v.dtype, v.shape, v.stride()) if isinstance(v, torch.Tensor) else v for v in values])
 
 
 class Supply:
@@ -150,4 +144,4 @@ class Supply:
 
 
 def _input_params(program: Program) -> list[Any]:
-    return [param for index, param in enumerate(extrac_params(program.func)) if index not in program.out_idx]
+    return [param for index, param in enumerate(parameters_of(program.func)) if index not in program.out_idx]

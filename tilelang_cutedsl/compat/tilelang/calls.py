@@ -8,17 +8,23 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from tilelang.jit import JITImpl
 from tilelang.language.eager import JITFunc
+
+from tilelang_cutedsl.support.tuples import picker
 
 _Values = tuple[Any, ...]
 
 
-def with_shortcuts(original: Callable[..., Any]) -> Callable[..., Any]:
+def add_shortcuts() -> None:
+    JITImpl.__call__ = _with_shortcuts(JITImpl.__call__)
+
+
+def _with_shortcuts(original: Callable[..., Any]) -> Callable[..., Any]:
     is_tracing = torch.compiler.is_dynamo_compiling
 
     @functools.wraps(original)
@@ -28,7 +34,7 @@ def with_shortcuts(original: Callable[..., Any]) -> Callable[..., Any]:
         try:
             if self.mode == "lazy":
                 return self._call_form_cache.entries[args, tuple(kwargs.items())]
-            form = self._eager_forms[(len(args), *kwargs) if kwargs else len(args)]
+            form = self.cutedsl_forms[(len(args), *kwargs) if kwargs else len(args)]
             values = (*args, *kwargs.values(), *form.defaults)
             constants = form.constants(values)
             kernel = self._kernel_cache[constants, form.readers[constants](values)]
@@ -54,8 +60,8 @@ class _EagerForm:
         self.defaults = tuple(defaults.values())
         self.position = {name: index for index, name in enumerate([*given, *defaults])}
         present = [name for name in parameters if name in self.position]
-        self.constants = _picker([self.position[name] for name in present if name not in func.tensor_args])
-        self.runtime = _picker([self.position[name] for name in present if name in func.tensor_args])
+        self.constants = picker([self.position[name] for name in present if name not in func.tensor_args])
+        self.runtime = picker([self.position[name] for name in present if name in func.tensor_args])
         self.readers: dict[_Values, Callable[[_Values], _Values]] = {}
         """For each set of compile-time arguments, how to read the `T.const` sizes from a call's values."""
 
@@ -67,7 +73,7 @@ def _learn(jit: Any, args: _Values, kwargs: dict[str, Any]) -> None:
     kinds = {parameter.kind for parameter in func.signature.parameters.values()}
     if kinds & {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}:
         return
-    forms = vars(jit).setdefault("_eager_forms", {})
+    forms = vars(jit).setdefault("cutedsl_forms", {})
     form = forms.setdefault((len(args), *kwargs) if kwargs else len(args), _EagerForm(func, len(args), list(kwargs)))
     constants = form.constants((*args, *kwargs.values(), *form.defaults))
     if template := func.p1_cache.get(constants):
@@ -81,9 +87,3 @@ def _size_reader(template: Any, position: dict[str, int]) -> Callable[[_Values],
         return lambda values: template._parse_phase2_key(**dict(zip(position, values, strict=True)))
     probes = [(position[tensor], axis, kind == "shape") for tensor, kind, axis, _ in sources]
     return lambda values: tuple([values[i].shape[a] if is_shape else values[i].stride(a) for i, a, is_shape in probes])
-
-
-def _picker(indices: Sequence[int]) -> Callable[[_Values], _Values]:
-    if len(indices) > 1:
-        return operator.itemgetter(*indices)
-    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))

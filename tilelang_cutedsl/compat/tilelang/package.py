@@ -1,0 +1,14 @@
+"""What can be asked of any TileLang, before its version is known to suit."""
+
+from __future__ import annotations
+
+import tilelang
+
+
+def version() -> str | None:
+    return getattr(tilelang, "__version__", None)
+
+
+def is_light_import() -> bool:
+    """TileLang's own command-line tools import it without its compiler."""
+    return bool(tilelang.env.is_light_import())
