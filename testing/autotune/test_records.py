@@ -5,10 +5,8 @@ import multiprocessing
 import os
 import signal
 import warnings
-from pathlib import Path
 
 import pytest
-import tilelang.language as T
 import torch
 import torch.distributed as dist
 from autotune.tuning_kernels import N, increment, statuses, threads, tune
@@ -74,26 +72,6 @@ def test_a_record_is_readable_editable_and_clearable(records, measured):
     assert tune(SPACE, ref_prog=lambda x: x + 1, force_retune=True).config == {"threads": 128}
     assert autotune.clear_cache("another") == 0 and autotune.clear_cache(increment) == 1
     assert not list(records.iterdir())
-
-
-def recorded(threads):
-    """The fixture's name is its key, which this function is part of. Neither may change."""
-    assert 1024 % threads == 0, "threads must divide n"
-
-    @T.prim_func
-    def main(X: T.Tensor((N,), "float32"), Y: T.Tensor((N,), "float32")):
-        with T.Kernel(N // threads, threads=threads) as b:
-            Y[b * threads + T.get_thread_binding()] = X[b * threads + T.get_thread_binding()] + 1.0
-
-    return main
-
-
-def test_a_version_1_record_opens(monkeypatch):
-    monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(Path(__file__).with_name("version1")))
-    monkeypatch.setattr(cards, "find", lambda index=None: None)
-    result = autotune.tune(recorded, threads(64, 96, 128), {"X": torch.zeros(N)}, out_idx=-1, launch=False)
-    assert result.cached and result.config == {"threads": 128} and result.latency_ms == pytest.approx(0.010, rel=0.01)
-    assert statuses(result) == ["ok", "rejected", "ok"] and "must divide" in result.trials[-1].reason
 
 
 def test_a_size_that_no_config_suits_leaves_its_buckets_record_alone():

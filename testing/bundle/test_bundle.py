@@ -3,9 +3,8 @@ import random
 from pathlib import Path
 
 import pytest
-import torch
 from integration.plugin_kernels import scale
-from integration.plugin_support import made_up_artifact, mutate, python
+from integration.plugin_support import made_up_artifact, mutate
 
 import tilelang_cutedsl
 from tilelang_cutedsl import SetupError, bundle, cache
@@ -13,7 +12,7 @@ from tilelang_cutedsl.cli import main
 from tilelang_cutedsl.driver import stages
 from tilelang_cutedsl.support import container
 
-FIXTURES = Path(__file__).parent
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture(autouse=True)
@@ -101,34 +100,9 @@ def test_unusable_files_are_refused_by_name(tmp_path, content, complaint):
 
 
 def test_500_mutations_are_each_refused(tmp_path):
-    content = (FIXTURES / "version1.bundle").read_bytes()
+    content = (RELEASED / "version1" / "scale.bundle").read_bytes()
     rng = random.Random(0)
     for _ in range(500):
         (tmp_path / "x.bundle").write_bytes(mutate(content, rng))
         with pytest.raises(SetupError, match=r"x\.bundle (is damaged|has format version)"):
             tilelang_cutedsl.load(tmp_path / "x.bundle")
-
-
-def test_version_1_loads_with_neither_tilelang_nor_the_dsl():
-    code = (
-        "import sys, tilelang_cutedsl\n"
-        f"kernel = tilelang_cutedsl.load({str(FIXTURES / 'version1.bundle')!r})['scale']\n"
-        "assert [(p.name, p.output) for p in kernel.parameters] == [('x', False), ('y', True)]\n"
-        "assert not {'tilelang', 'tvm', 'tvm_ffi', 'cutlass'} & set(sys.modules)"
-    )
-    python("-c", code)
-
-
-def test_version_1_still_answers_to_the_same_program(monkeypatch):
-    monkeypatch.setenv("TILELANG_CUTEDSL_BUNDLE", str(FIXTURES / "version1.bundle"))
-    monkeypatch.setenv("TILELANG_CUTEDSL_STRICT", "1")
-    assert tilelang_cutedsl.compile(scale(2.0), out_idx=-1).artifact.name == "scale"
-    assert bundle.find_record("example") == {"threads": 128}
-
-
-@pytest.mark.gpu
-def test_version_1_launches():
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("the bundle is for sm_90a")
-    x = torch.randn(256, device="cuda")
-    assert torch.equal(tilelang_cutedsl.load(FIXTURES / "version1.bundle")["scale"](x), x * 2)
