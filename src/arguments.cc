@@ -141,7 +141,7 @@ bool Call::ReadTensor(size_t index, PyObject* object) {
   State& state = frame_->state;
   dlpack::Tensor view;
   try {
-    if (!platform_.View(object, view, frame_->scratch)) return false;
+    if (!platform_.View(object, view, frame_->scratch, frame_->exports)) return false;
   } catch (const PythonError&) {
     FailArgument(param, "is not a dense tensor in a device's memory: ", TakePythonError());
   }
@@ -240,7 +240,8 @@ void Call::AllocateOutput(size_t position) {
   }
   frame_->owned.push_back(platform_.Empty(shape, param.rank, program_.output_dtypes[position].get(), device_));
   dlpack::Tensor view;
-  if (!platform_.View(frame_->owned.back().get(), view, frame_->scratch) || size_t(view.rank) != param.rank) {
+  if (!platform_.View(frame_->owned.back().get(), view, frame_->scratch, frame_->exports) ||
+      size_t(view.rank) != param.rank) {
     FailArgument(param, "could not be allocated");
   }
   state.args[index] = reinterpret_cast<uint64_t>(view.data) + view.byte_offset;

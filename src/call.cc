@@ -32,6 +32,7 @@ Call::Call(Program& program, PyObject* warning_type)
 Call::~Call() {
   // torch reuses a freed workspace only for later work on the same stream.
   frame_->owned.clear();
+  frame_->exports.clear();
   frame_->launches.clear();
   frame_->descriptors.clear();
   frame_->words.clear();
@@ -41,7 +42,20 @@ Call::~Call() {
 Ref Call::Run(PyObject* const* args, size_t count) {
   BindArguments(args, count);
   Execute(plan_.body);
-  if (!frame_->launches.empty()) Submit();
+  if (!frame_->launches.empty()) {
+    try {
+      Submit();
+    } catch (const Failure&) {
+      // Earlier kernels of the program may be running. The driver's refusal matters more than torch's.
+      try {
+        platform_.Hold(frame_->exports, device_);
+      } catch (const PythonError&) {
+        TakePythonError();
+      }
+      throw;
+    }
+    platform_.Hold(frame_->exports, device_);
+  }
   if (plan_.outputs.size() == 1) return std::move(frame_->owned[0]);
   Ref outputs(PyList_New(plan_.outputs.size()));
   for (size_t i = 0; i < plan_.outputs.size(); ++i) PyList_SET_ITEM(outputs.get(), i, frame_->owned[i].release());
@@ -108,7 +122,7 @@ uint64_t Call::AllocateWorkspace(int64_t bytes) {
   if (bytes < 0) Fail(Fault::kArgument, "a workspace would have a negative size: ", bytes, " bytes");
   frame_->owned.push_back(platform_.Empty(&bytes, 1, program_.byte_dtype.get(), device_));
   dlpack::Tensor view;
-  if (!platform_.View(frame_->owned.back().get(), view, frame_->scratch)) {
+  if (!platform_.View(frame_->owned.back().get(), view, frame_->scratch, frame_->exports)) {
     Fail(Fault::kLaunch, "a workspace could not be allocated");
   }
   return reinterpret_cast<uint64_t>(view.data) + view.byte_offset;

@@ -5,7 +5,8 @@
 namespace launcher {
 namespace {
 
-constexpr const char* kNeedsGpu = "launching needs an NVIDIA GPU and a driver for CUDA 12 or later, but ";
+constexpr int kOldestVersion = 13000;
+constexpr const char* kNeedsGpu = "launching needs an NVIDIA GPU and a driver for CUDA 13 (580 or newer), but ";
 
 void* FindFunction(void* library, const char* name) {
   void* function = dlsym(library, name);
@@ -21,6 +22,8 @@ Driver::Driver(const std::string& library) {
 #define X(name, ...) name = reinterpret_cast<decltype(name)>(FindFunction(handle, #name));
   LAUNCHER_DRIVER_FUNCTIONS(X)
 #undef X
+  using GetVersion = cu::Result (*)(int*);
+  if (auto get = reinterpret_cast<GetVersion>(dlsym(handle, "cuDriverGetVersion"))) get(&version_);
   if (cu::Result result = cuInit(0)) Fail(Fault::kSetup, kNeedsGpu, "the driver did not start: ", Describe(result));
   int count = 0;
   Check(cuDeviceGetCount(&count), "count the GPUs");
@@ -47,6 +50,13 @@ bool Driver::IsCapturing(cu::Stream stream) const {
   int status = 0;
   // The default stream cannot be captured. If the query fails, the launch reports why.
   return stream && (cuStreamIsCapturing(stream, &status) || status);
+}
+
+std::string Driver::UpgradeAdvice() const {
+  if (version_ >= kOldestVersion) return "";
+  const std::string found = version_ ? Join({", and this is for ", version_ / 1000, ".", version_ % 1000 / 10}) : "";
+  return Join({". The code needs a driver for CUDA 13", found, ". Install NVIDIA's driver 580 or newer, or on a ",
+               "data-centre GPU its cuda-compat-13 package"});
 }
 
 std::string Driver::Describe(cu::Result result) const {

@@ -105,6 +105,8 @@ class Driver {
 
   // "CUDA_ERROR_NAME (what it means)".
   std::string Describe(cu::Result result) const;
+  // What to add to the message of a failed load. Empty if the driver is new enough.
+  std::string UpgradeAdvice() const;
   void Check(cu::Result result, const char* action) const {
     if (result) Fail(Fault::kLaunch, "cannot ", action, ": ", Describe(result));
   }
@@ -115,6 +117,7 @@ class Driver {
 
  private:
   std::vector<Device> devices_;
+  int version_ = 0;
 };
 
 // Makes a device's context current, and leaves the thread as it was found: torch reads its current device from there.

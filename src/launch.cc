@@ -90,9 +90,9 @@ void Call::Load(Device& device, LoadedModule& loaded, bool capturing) {
   if (result == cu::kNoBinaryForGpu) {
     Fail(Fault::kLaunch, "compiled for ", program_.arch, ", which cuda:", device_, " (sm_",
          driver.Attribute(device, cu::kCapabilityMajor), driver.Attribute(device, cu::kCapabilityMinor),
-         ") cannot run: ", driver.Describe(result));
+         ") cannot run: ", driver.Describe(result), driver.UpgradeAdvice());
   }
-  driver.Check(result, "load the compiled code");
+  if (result) Fail(Fault::kLaunch, "cannot load the compiled code: ", driver.Describe(result), driver.UpgradeAdvice());
   std::vector<LoadedKernel> kernels(plan_.kernels.size());
   for (size_t i = 0; i < kernels.size(); ++i) {
     const Kernel& kernel = plan_.kernels[i];
@@ -102,7 +102,7 @@ void Call::Load(Device& device, LoadedModule& loaded, bool capturing) {
     }
     if (status) {
       device.retired.push_back(module);
-      Fail(Fault::kLaunch, "cannot load kernel '", kernel.name, "': ", driver.Describe(status));
+      Fail(Fault::kLaunch, "cannot load kernel '", kernel.name, "': ", driver.Describe(status), driver.UpgradeAdvice());
     }
   }
   loaded = {module, false, std::move(kernels), std::vector<EncodedDescriptor>(plan_.descriptors.size())};

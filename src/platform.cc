@@ -41,11 +41,13 @@ Platform::Platform(PyObject* hooks)
       dtype_(Hook(hooks, "dtype")),
       empty_(Hook(hooks, "empty")),
       empty_on_current_device_(Hook(hooks, "empty_on_current_device")),
+      hooks_(Ref::Borrow(hooks)),
       exchange_(FindExchangeApi(Hook(hooks, "exchange_api").get())) {
   if (!PyType_Check(tensor_type_.get())) Fail(Fault::kSetup, "tensor_type must be a class");
 }
 
-bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch) const {
+bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch,
+                    std::vector<Ref>& exports) const {
   if (exchange_ && IsTorchTensor(object)) {
     if (exchange_->view(object, &view)) throw PythonError{};
     // A view of storage that has no memory gives its offset as its address. `describe` can tell the two apart.
@@ -53,12 +55,13 @@ bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>
   }
   const Ref description = CallUntraced(describe_.get(), {object});
   if (description.get() == Py_None) return false;
-  PyObject *address, *extents;
+  PyObject *address, *extents, *exported = Py_None;
   const char* dtype;
-  if (!PyArg_ParseTuple(description.get(), "OiisO!", &address, &view.device_type, &view.device_id, &dtype,
-                        &PyTuple_Type, &extents)) {
+  if (!PyArg_ParseTuple(description.get(), "OiisO!|O", &address, &view.device_type, &view.device_id, &dtype,
+                        &PyTuple_Type, &extents, &exported)) {
     throw PythonError{};
   }
+  if (exported != Py_None) exports.push_back(Ref::Borrow(exported));
   scratch.resize(PyTuple_GET_SIZE(extents));
   for (size_t i = 0; i < scratch.size(); ++i) scratch[i] = AsInt64(PyTuple_GET_ITEM(extents, i));
   view.data = AsPointer(address);
@@ -68,6 +71,13 @@ bool Platform::View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>
   view.shape = scratch.data();
   view.strides = scratch.data() + view.rank;
   return true;
+}
+
+void Platform::Hold(std::vector<Ref>& exports, int device) const {
+  if (exports.empty()) return;
+  const Ref list(PyList_New(exports.size()));
+  for (size_t i = 0; i < exports.size(); ++i) PyList_SET_ITEM(list.get(), i, exports[i].release());
+  CallUntraced(Hook(hooks_.get(), "hold").get(), {list.get(), Ref(PyLong_FromLong(device)).get()});
 }
 
 int Platform::CurrentDevice() const { return int(AsInt64(Ref(PyObject_CallNoArgs(current_device_.get())).get())); }

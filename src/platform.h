@@ -18,8 +18,10 @@ class Platform {
 
   bool IsTorchTensor(PyObject* object) const { return PyObject_TypeCheck(object, (PyTypeObject*)tensor_type_.get()); }
   // False if `object` is not a tensor. The shape and strides, which may point into `scratch`, must be copied before
-  // any Python code runs.
-  bool View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch) const;
+  // any Python code runs. If the memory is an export's, that joins `exports`.
+  bool View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch, std::vector<Ref>& exports) const;
+  // Keeps exports until the work now on the device's current stream is done.
+  void Hold(std::vector<Ref>& exports, int device) const;
   int CurrentDevice() const;
   cu::Stream CurrentStream(int device) const;
   // The torch.dtype that holds a DLPack one.
@@ -30,7 +32,7 @@ class Platform {
   Driver driver;
 
  private:
-  Ref tensor_type_, describe_, current_device_, current_stream_, dtype_, empty_, empty_on_current_device_;
+  Ref tensor_type_, describe_, current_device_, current_stream_, dtype_, empty_, empty_on_current_device_, hooks_;
   const dlpack::ExchangeApi* exchange_ = nullptr;
 };
 

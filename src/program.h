@@ -37,6 +37,7 @@ struct Frame {
   State state;
   std::vector<int64_t> scratch;
   std::vector<Ref> owned;  // the outputs, then workspaces
+  std::vector<Ref> exports;  // of the arguments that came through __dlpack__
   std::vector<QueuedLaunch> launches;
   std::vector<QueuedDescriptor> descriptors;
   std::vector<uint64_t> words;  // the kernels' arguments

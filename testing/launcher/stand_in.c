@@ -26,7 +26,7 @@ static __thread uintptr_t current_stream;
 static size_t l2_limit;
 
 // Set by the tests.
-int recording = 1, failure;
+int recording = 1, failure, driver_version = 13000;
 uintptr_t capturing_stream;
 char failing_call[64];
 static struct { uintptr_t address; int type, index, pinned; } places[PLACES];
@@ -62,6 +62,7 @@ const char* take_journal(void) {
 void reset(void) {
   place_count = failing_call[0] = capturing_stream = current_stream = journal_size = 0;
   recording = 1;
+  driver_version = 13000;
 }
 void set_stream(uintptr_t stream) { current_stream = stream; }
 uintptr_t get_stream(int device) { return current_stream ? current_stream + device : 0; }
@@ -155,6 +156,8 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   CUstreamCaptureMode previous = capture_mode;
   return capture_mode = *mode, *mode = previous, CUDA_SUCCESS;
 }
+
+CUresult cuDriverGetVersion(int* version) { return *version = driver_version, CUDA_SUCCESS; }
 
 CUresult cuModuleLoadData(CUmodule* out, const void* image) {
   NEEDS_CONTEXT();

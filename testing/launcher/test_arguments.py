@@ -101,6 +101,12 @@ def test_other_dlpack_producers_are_taken(build, driver):
     assert driver.launch().params[0] == x.ctypes.data
 
 
+def test_a_launch_sees_memory_and_not_torchs_view_of_it(build, driver):
+    x, y = torch.ones(8, 256), torch.empty(8, 256)
+    build(P.affine)(x._neg_view(), y)
+    assert driver.launch().params[0] == x.data_ptr() and y._version == 0
+
+
 def test_the_stride_of_a_single_row_is_free(build, driver):
     build(P.affine, out_idx=[1])(torch.empty(256).as_strided((1, 256), (7, 1)))
     assert driver.launch().grid == [1, 1, 1]

@@ -1,5 +1,6 @@
 """What the launcher asks of the driver."""
 
+import ctypes
 import dataclasses
 import gc
 import pickle
@@ -15,7 +16,7 @@ from launcher import programs as P
 from tilelang_cutedsl.errors import ArgumentError, LaunchError, SetupError
 from tilelang_cutedsl.runtime import Kernel, _launcher
 
-INVALID_VALUE, NO_DEVICE, NO_BINARY_FOR_GPU, ILLEGAL_ADDRESS = 1, 100, 209, 700
+INVALID_VALUE, NO_DEVICE, INVALID_IMAGE, NO_BINARY_FOR_GPU, ILLEGAL_ADDRESS = 1, 100, 200, 209, 700
 
 
 def bf16(*shape):
@@ -185,6 +186,18 @@ def test_driver_errors_name_the_fault_and_the_kernel(build, driver, call, code, 
     driver.fail("", 0)
     kernel(*args)
     assert driver.launch().params[0] == descriptor(args[1])
+
+
+@pytest.mark.parametrize("code", [INVALID_IMAGE, NO_BINARY_FOR_GPU])
+@pytest.mark.parametrize("version", [12080, 13000])
+def test_a_driver_that_is_too_old_is_told_what_to_install(driver, version, code):
+    ctypes.c_int.in_dll(driver.c, "driver_version").value = version
+    artifact = P.artifact(P.affine, out_idx=[1])
+    kernel = _launcher.Launcher(dict(artifact.plan), artifact.binary.cubin, artifact.arch, driver.connector())
+    driver.fail("cuModuleLoadData", code)
+    with pytest.raises(LaunchError) as raised:
+        kernel(torch.empty(8, 256))
+    assert ("CUDA 13, and this is for 12.8. Install NVIDIA's driver 580" in str(raised.value)) == (version == 12080)
 
 
 def test_a_machine_without_a_gpu_is_told_so(driver):

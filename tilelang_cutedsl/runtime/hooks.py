@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilelang_cutedsl.errors import SetupError
-from tilelang_cutedsl.runtime import _launcher
+from tilelang_cutedsl.runtime import _launcher, exports
 
 _DLPACK_DEVICE_TYPES = {"cpu": 1, "cuda": 2}
 
-Description = tuple[int, int, int, str, tuple[int, ...]]
-"""A tensor's address, DLPack device type, device index, dtype, and sizes followed by strides."""
+Description = tuple[int, int, int, str, tuple[int, ...]] | tuple[int, int, int, str, tuple[int, ...], object]
+"""A tensor's address, DLPack device type, device index, dtype, sizes followed by strides, and any export to hold."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,15 @@ class Hooks:
     empty: Callable[[tuple[int, ...], Any, int], Any]
     empty_on_current_device: Callable[[tuple[int, ...], tuple[int, ...], Any], Any] | None
     """Takes sizes, strides and a dtype."""
+    hold: Callable[[list[Any], int], None] = exports.hold
+    """Takes a launch's exports and its device."""
 
 
 def describe(value: Any) -> Description | None:
     import torch
 
-    if not isinstance(value, torch.Tensor):
+    is_export = not isinstance(value, torch.Tensor)
+    if is_export:
         if not hasattr(value, "__dlpack__"):
             return None
         value = torch.from_dlpack(value)
@@ -43,7 +46,8 @@ def describe(value: Any) -> Description | None:
     address = value.data_ptr()
     if address == value.storage_offset() * value.element_size():  # The storage is fake, or was freed as FSDP does.
         address = 0
-    return address, _DLPACK_DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
+    description = address, _DLPACK_DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
+    return (*description, value) if is_export else description
 
 
 def torch_dtype(name: str) -> Any:
