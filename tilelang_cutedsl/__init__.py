@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tilelang_cutedsl import autotune
+from tilelang_cutedsl import options as _options
 from tilelang_cutedsl.errors import (
     ArgumentError,
     BackendWarning,
@@ -44,6 +45,8 @@ __all__ = [
     "enable",
     "load",
 ]
+
+_options.anchor_paths()
 
 
 def enable() -> None:

@@ -7,8 +7,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilelang_cutedsl.support import container
+from tilelang_cutedsl.support.file_digests import FileDigest
 
 FORMAT_VERSION = 1
+MAX_BYTES = 256 << 20
+"""Of the stored form."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Binary:
     ptx: str
     cubin: bytes
     kernels: tuple[KernelInfo, ...]
+    headers: tuple[FileDigest, ...] | None = None
+    """What the compiler of imported CUDA C read, and no key covers. None from a release that did not note this."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +62,22 @@ class Artifact:
             "source": self.source,
             "ptx": self.binary.ptx,
             "kernels": [asdict(kernel) for kernel in self.binary.kernels],
+            "headers": self.binary.headers,
             "plan": self.plan,
         }
         return container.pack("kernel", FORMAT_VERSION, header, self.binary.cubin)
 
     @classmethod
-    def from_bytes(cls, key: str, content: bytes) -> Artifact:
+    def from_bytes(cls, key: str, content: bytes | bytearray | memoryview) -> Artifact:
         """The artifact stored under `key`, or container.FormatError."""
         header, cubin = container.unpack("kernel", FORMAT_VERSION, content)
         try:
             if header["key"] != key:
                 raise container.FormatError("holds another kernel than its name says")
             kernels = tuple(KernelInfo(**{**k, "param_sizes": tuple(k["param_sizes"])}) for k in header["kernels"])
-            binary = Binary(header["ptx"], cubin, kernels)
+            files = header.get("headers")
+            headers = None if files is None else tuple(FileDigest(*map(str, each)) for each in files)
+            binary = Binary(header["ptx"], bytes(cubin), kernels, headers)
             return cls(header["name"], header["arch"], header["source"], binary, header["plan"])
         except (KeyError, TypeError) as error:
             raise container.FormatError(f"is damaged: {error!r}") from None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -28,6 +30,9 @@ class SetupError(Error, RuntimeError):
 class CompileError(Error, RuntimeError):
     """A kernel could not be compiled."""
 
+    module_line: int | None = None
+    """The line of the CuTeDSL module that was running, if one was."""
+
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message, location)
         self.message = message
@@ -41,6 +46,10 @@ class CompileError(Error, RuntimeError):
 
 class UnsupportedError(CompileError):
     """A kernel uses an op or a type that this backend does not compile."""
+
+
+class OptionError(CompileError, ValueError):
+    """A compile flag or the name of an architecture cannot be read."""
 
 
 class ToolchainError(CompileError):
@@ -77,3 +86,12 @@ class MismatchError(Error, RuntimeError):
 
 class BackendWarning(UserWarning):
     """Something was ignored or worked around, and the result is still right."""
+
+
+@contextlib.contextmanager
+def attempting(action: str) -> Iterator[None]:
+    """Report an OSError as a SetupError. `action` completes the sentence "cannot ...", and names the file or folder."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot {action}: {error.strerror or error}") from None

@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import enum
+import math
 import numbers
 import os
 import re
+import shlex
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.errors import BackendWarning, OptionError, SetupError, UnsupportedError, attempting
 
 ARCH_WITHOUT_GPU = "sm_90a"
 OWN_FLAG_PREFIX = "--cutedsl-"
 """Such flags are for the pass manager. nvcc does not know them."""
 _OWN_FLAG = re.compile(rf"(?<!\S){OWN_FLAG_PREFIX}\S*")
 _LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
+ARCHS = (
+    *("sm_80", "sm_86", "sm_87", "sm_89", "sm_90a"),
+    *(f"sm_{number}{suffix}" for number in (100, 103, 107, 110, 120, 121) for suffix in "af"),
+)
+"""Those that CuTeDSL compiles for."""
+
+_PREFIX = "TILELANG_CUTEDSL_"
+_PATH_VARIABLES = tuple(_PREFIX + name for name in ("BUNDLE", "EDIT", "RECORD", "TUNINGS"))
+_PATH_LISTS = ("TILELANG_CACHE_DIR", "TILELANG_CUTEDSL_BUNDLE")
+VARIABLES = (
+    *_PATH_VARIABLES,
+    *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "FORCE", "STRICT", "TUNE", "VERIFY", "WORKERS")),
+)
+_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -79,7 +98,9 @@ def flags_from_environment() -> list[str]:
 
 
 def _flags(flags: Iterable[str] | str | None) -> tuple[str, ...]:
-    return tuple(map(_plain, (flags,) if isinstance(flags, str) else flags or ()))
+    """Strings are split as by a shell later on, and a path is one word."""
+    given = (flags,) if isinstance(flags, str) else flags or ()
+    return tuple(shlex.quote(_plain(flag)) if isinstance(flag, os.PathLike) else str(_plain(flag)) for flag in given)
 
 
 def _plain(value: Any) -> Any:
@@ -103,11 +124,19 @@ def _plain(value: Any) -> Any:
 
 def normalize_arch(arch: str) -> str:
     """From Hopper on, the plain name means the card's full instruction set, as it does to TileLang."""
-    match = re.fullmatch(r"sm_(\d{2,3})([af]?)", arch.strip().lower())
+    match = re.fullmatch(r"sm_(\d{2,3})([af]?)", str(arch).strip().lower())
     if match is None:
-        raise ValueError(f"{arch!r} is not a GPU architecture; write it like 'sm_90a'")
+        raise OptionError(f"{arch!r} is not a GPU architecture; write it like 'sm_90a'")
     number, suffix = match.groups()
     return f"sm_{number}{suffix or ('a' if int(number) >= 90 else '')}"
+
+
+def require_compilable(arch: str) -> None:
+    """Cards older than the oldest have their own refusal, which says what to do instead."""
+    if arch not in ARCHS and CompileOptions(arch).sm >= 80:
+        is_named = _variable("TILELANG_CUTEDSL_ARCH") and known_arch() == arch
+        origin = ", which TILELANG_CUTEDSL_ARCH names" if is_named else ""
+        raise UnsupportedError(f"CuTeDSL knows no card {arch}{origin}; it compiles for {', '.join(ARCHS)}")
 
 
 def gpu_arch() -> str | None:
@@ -143,21 +172,36 @@ def backend_requested() -> bool:
     return _variable("TILELANG_TARGET").lower() == "cutedsl"
 
 
+def anchor_paths(*others: str) -> None:
+    """Tie the relative paths in our variables, and in `others`, to the working folder of this moment."""
+    for name in (*_PATH_VARIABLES, *others):
+        with contextlib.suppress(SetupError):  # Reported when the variable is used.
+            _paths(name)
+
+
+def warn_of_misspelt_variables() -> None:
+    """A name that is unlike all of ours may be for TileLang's own backend, which shares the prefix."""
+    endings = [name.removeprefix(_PREFIX) for name in VARIABLES]
+    for name in [name for name in os.environ if name.startswith(_PREFIX) and name not in VARIABLES]:
+        for meant in difflib.get_close_matches(name.removeprefix(_PREFIX).upper(), endings, n=1):
+            warnings.warn(f"{name} has no effect; did you mean {_PREFIX}{meant}?", BackendWarning, stacklevel=1)
+
+
 def force() -> bool:
-    return _is_on(_variable("TILELANG_CUTEDSL_FORCE"))
+    return _switch("TILELANG_CUTEDSL_FORCE")
 
 
 def cache_folders() -> tuple[Path, ...]:
     """Where kernels are looked for, in order. Only the first is written."""
-    roots = _tilelang_variable("TILELANG_CACHE_DIR", "~/.tilelang/cache").split(os.pathsep)
-    if not all(roots):
+    default = "~/.tilelang/cache"
+    if not all(root.strip() for root in _tilelang_variable("TILELANG_CACHE_DIR", default).split(os.pathsep)):
         raise SetupError("TILELANG_CACHE_DIR holds an empty path; unset it or name a folder")
-    return tuple(Path(root).expanduser() / "tilelang-cutedsl" for root in roots)
+    return tuple(root / "tilelang-cutedsl" for root in _paths("TILELANG_CACHE_DIR", default))
 
 
 def cache_enabled() -> bool:
     env = _tilelang_env()
-    return bool(env.is_cache_enabled()) if env else not _is_on(_variable("TILELANG_DISABLE_CACHE"))
+    return not _switch("TILELANG_DISABLE_CACHE") and (env is None or bool(env.is_cache_enabled()))
 
 
 def cache_limit_bytes() -> int:
@@ -170,7 +214,7 @@ def compile_time_limit() -> float | None:
 
 
 def announce_compiles() -> bool:
-    return _is_on(_tilelang_variable("TILELANG_PRINT_ON_COMPILATION", "1"))
+    return _switch("TILELANG_PRINT_ON_COMPILATION", default="1")
 
 
 def worker_count() -> int:
@@ -178,17 +222,16 @@ def worker_count() -> int:
 
 
 def bundle_paths() -> tuple[Path, ...]:
-    return tuple(Path(path) for path in _variable("TILELANG_CUTEDSL_BUNDLE").split(os.pathsep) if path)
+    return _paths("TILELANG_CUTEDSL_BUNDLE")
 
 
 def strict() -> bool:
-    return _is_on(_variable("TILELANG_CUTEDSL_STRICT"))
+    return _switch("TILELANG_CUTEDSL_STRICT")
 
 
 def verify() -> str | None:
     """What a difference from the CUDA backend does: "raise" or "warn". None if kernels are not compared with it."""
-    value = _variable("TILELANG_CUTEDSL_VERIFY").lower()
-    return "raise" if _is_on(value) else "warn" if value == "warn" else None
+    return {"on": "raise", "warn": "warn"}.get(_choice("TILELANG_CUTEDSL_VERIFY", others=("warn",)))
 
 
 def record_folder() -> Path | None:
@@ -200,7 +243,7 @@ def edit_folder() -> Path | None:
 
 
 def tune_everything() -> bool:
-    return _is_on(_variable("TILELANG_CUTEDSL_TUNE"))
+    return _switch("TILELANG_CUTEDSL_TUNE")
 
 
 def tuning_folders() -> tuple[Path, ...]:
@@ -211,7 +254,7 @@ def tuning_folders() -> tuple[Path, ...]:
 
 def tuning_cache_enabled() -> bool:
     """A folder that the user named for records is used even when the kernel cache is off."""
-    if _is_on(_tilelang_variable("TILELANG_AUTO_TUNING_DISABLE_CACHE", "")):
+    if _switch("TILELANG_AUTO_TUNING_DISABLE_CACHE"):
         return False
     return cache_enabled() or _folder("TILELANG_CUTEDSL_TUNINGS") is not None
 
@@ -227,6 +270,17 @@ def worker_environment() -> dict[str, str]:
     return {**kept, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
+def nvcc_homes() -> list[Path]:
+    """The toolkits that the user names."""
+    return [Path(os.path.expanduser(home)) for home in map(_variable, ("CUDA_HOME", "CUDA_PATH")) if home]
+
+
+def nvcc_environment() -> dict[str, str]:
+    """Without the variables that add flags or folders, which no key covers."""
+    dropped = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
@@ -240,17 +294,47 @@ def _tilelang_variable(name: str, default: str) -> str:
     return str(getattr(_tilelang_env(), name, os.environ.get(name, default))).strip()
 
 
-def _is_on(value: str) -> bool:
-    return value.lower() in ("1", "true", "yes", "on")
+def _choice(name: str, default: str = "", others: tuple[str, ...] = ()) -> str:
+    """One of "on", "off" and `others`."""
+    value = _tilelang_variable(name, default)
+    if value.lower() not in (*_ON, *_OFF, *others):
+        choices = ", ".join(["1", "0", *others])
+        warnings.warn(f"{name} is {value!r}, which is none of {choices}; it is off", BackendWarning, stacklevel=1)
+    return "on" if value.lower() in _ON else value.lower() if value.lower() in others else "off"
+
+
+def _switch(name: str, default: str = "") -> bool:
+    return _choice(name, default) == "on"
 
 
 def _folder(name: str) -> Path | None:
-    value = _variable(name)
-    return Path(value).expanduser() if value else None
+    return next(iter(_paths(name)), None)
+
+
+def _paths(name: str, default: str = "") -> tuple[Path, ...]:
+    """A relative path is written back in full, so that it means the same after `chdir` and in child processes."""
+    value = _tilelang_variable(name, default)
+    parts = value.split(os.pathsep) if name in _PATH_LISTS else [value]
+    given = [Path(os.path.expanduser(part.strip())) for part in parts if part.strip()]
+    if all(path.is_absolute() for path in given):
+        return tuple(given)
+    with attempting(f"find the working folder, to which {name} is relative"):
+        paths = tuple(path.absolute() for path in given)
+    if name not in _PATH_LISTS or not any(os.pathsep in str(path) for path in paths):
+        full = os.pathsep.join(map(str, paths))
+        if _variable(name) == value:
+            os.environ[name] = full
+        if _tilelang_variable(name, full) != full:
+            setattr(_tilelang_env(), name, full)
+    return paths
 
 
 def _number(name: str, default: float) -> float:
     text = _tilelang_variable(name, "")
-    if text and not re.fullmatch(r"\d+\.?\d*|\.\d+", text):
+    try:
+        number = float(text or default)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 1e15:
         raise SetupError(f"{name} must be a number that is not negative, not {text!r}")
-    return float(text) if text else default
+    return number

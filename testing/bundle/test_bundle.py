@@ -78,7 +78,7 @@ def test_bundles_combine(tmp_path, monkeypatch):
     for setting in (os.pathsep.join(map(str, paths)), str(tmp_path / "both")):
         monkeypatch.setenv("TILELANG_CUTEDSL_BUNDLE", setting)
         for arch in ("sm_80", "sm_90a"):
-            assert bundle.find_kernel(arch, arch) == made_up_artifact("k", arch=arch)
+            assert list(bundle.find_kernels(arch, arch)) == [made_up_artifact("k", arch=arch)]
 
 
 @pytest.mark.parametrize(

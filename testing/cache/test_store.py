@@ -129,6 +129,22 @@ def test_a_killed_holder_blocks_nobody_even_if_its_child_lives(tmp_path):
         os.close(writer)
 
 
+def test_a_long_wait_names_the_process_that_holds_the_lock(tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(cache.lock, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(cache.lock._log, "warning", lambda text, *values: said.append(text % values))
+
+    def child():
+        with cache.locked(tmp_path / "lock", patience=0.3):
+            waiting, going_on = said
+        assert waiting.startswith(f"Waiting for process {os.getppid()} on ") and str(tmp_path / "lock") in waiting
+        assert going_on.startswith("Going on without")
+
+    with cache.locked(tmp_path / "lock"):
+        assert wait(fork(child)) == 0
+    assert not said
+
+
 def test_a_child_forked_during_a_build_waits_for_that_build():
     building, finish = threading.Event(), threading.Event()
 

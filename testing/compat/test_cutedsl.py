@@ -78,5 +78,5 @@ def test_linking_makes_the_cubin_or_gives_the_linkers_log(build):
     assert not list(build.folder.glob("*.cubin"))
     compiled = compile_division(build, for_linking=True)
     library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a"), lto=True)
-    cutedsl.link(compiled, library, build, lto=True)
+    cutedsl.link(compiled, library.code, build, lto=True)
     assert compiled.symbols[0].encode() in build.cubin

@@ -13,8 +13,9 @@ from support import foreign_kernels
 from support.compiling import built, emitted, run_on_cpu
 
 import tilelang_cutedsl
-from tilelang_cutedsl.device.foreign import nvrtc
+from tilelang_cutedsl.device.foreign import nvcc, nvrtc
 from tilelang_cutedsl.driver.program import Program
+from tilelang_cutedsl.errors import CompileError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.toolchain.sass import disassemble
 
@@ -45,7 +46,7 @@ def stored_constant(binary):
 @pytest.fixture
 def compiled_units(monkeypatch):
     units, compile_unit = [], nvrtc._compile
-    monkeypatch.setattr(nvrtc, "_compile", lambda text, options: units.append(text) or compile_unit(text, options))
+    monkeypatch.setattr(nvrtc, "_compile", lambda text, *rest: units.append(text) or compile_unit(text, *rest))
     return units
 
 
@@ -207,6 +208,74 @@ def test_included_files_are_compiled_and_in_the_key(tmp_path):
         keys.append(Program(func, CompileOptions.create("sm_90a", None, flags)).key)
         assert stored_constant(built(func, compile_flags=flags)) == value
     assert keys[0] == keys[2] != keys[1]
+
+
+def test_a_forced_include_and_a_system_folder(tmp_path):
+    for name, text in {"sys/v.h": "1", "own/v.h": "2", "sys/w.h": "30"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"#define {name[4].upper()} {text}")
+    (tmp_path / "my lib.h").write_text("#include <v.h>\n#include <w.h>\n__device__ int __brev(int) { return V + W; }")
+    flags = [f"-isystem {tmp_path}/sys", "--pre-include", tmp_path / "my lib.h", f"--include-path={tmp_path}/own"]
+    assert stored_constant(built(calling("", "__brev"), compile_flags=flags)) == 32
+
+
+def test_macros_apply_in_order():
+    func = calling("#ifndef B\n#define B 5\n#endif\n__device__ int f(int) { return 10 * A + B; }", "f")
+    assert stored_constant(built(func, compile_flags=["-DA=1,B=2", "-UA", "-DA=1", "--undefine-macro B"])) == 15
+
+
+@pytest.mark.parametrize(
+    ("body", "number"),
+    [
+        ("float x = 1; int i; __builtin_memcpy(&i, &x, 4); return i;", 0x3F800000),
+        ("int i; __builtin_memset(&i, 1, 4); return i;", 0x01010101),
+        ("constexpr float x = __builtin_inff(); return __float_as_int(__builtin_copysignf(x, 1));", 0x7F800000),
+    ],
+    ids=["memcpy", "memset", "floats"],
+)
+def test_gccs_builtins(body, number, compiled_units):
+    assert stored_constant(built(calling(f"__device__ int f(int) {{ {body} }}", "f"))) == number
+    assert len(compiled_units) == 1
+
+
+def test_gccs_builtins_for_bits():
+    source = "__device__ int f(int x) { return __builtin_popcountll(x * 3ll) * __builtin_clz(x); }"
+    assert {"popc.b64", "clz.b32"} <= set(built(calling(source, "f")).ptx.split())
+
+
+def test_cute_needs_no_nvcc(monkeypatch):
+    monkeypatch.setattr(nvcc, "find", lambda: None)
+    source = """#include <cute/tensor.hpp>
+    __device__ int f(int) {
+      auto layout = cute::make_layout(cute::make_shape(cute::Int<4>{}, 8), cute::LayoutRight{});
+      auto [rows, columns] = layout.shape();
+      return 100 * layout(2, 3) + cute::fold(cute::seq<1, 2>{}, 0, cute::plus{}) + rows * columns;
+    }"""
+    assert stored_constant(built(calling(source, "f"))) == 1935
+
+
+NEEDS_THE_HOSTS_HEADERS = "#include <numeric>\n__device__ int f(int) { return std::gcd(TIMES(4, 9), 24); }"
+
+
+@pytest.mark.skipif(nvcc.find() is None, reason="needs nvcc")
+def test_nvcc_takes_what_nvrtc_cannot(tmp_path, monkeypatch):
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "--no-such-flag")
+    monkeypatch.setattr(nvrtc.preambles, "for_nvrtc", lambda *_: ["", ""])  # TileLang's headers only add seconds.
+    monkeypatch.setattr(nvrtc.preambles, "_headers", lambda *_: "")
+    header = tmp_path / "a, $b `c`" / "gcd.h"
+    header.parent.mkdir()
+    header.write_text(NEEDS_THE_HOSTS_HEADERS)
+    binary = built(calling("", "f"), compile_flags=["-I", header.parent, "-include gcd.h", "-DTIMES(a,b)=a*b"])
+    assert stored_constant(binary) == 12
+    assert_inlined(binary)
+    assert {str(header), "numeric"} <= {name for file in binary.headers for name in (file.path, Path(file.path).name)}
+
+
+def test_without_nvcc_the_error_says_that_it_would_help(monkeypatch):
+    monkeypatch.setattr(nvcc, "find", lambda: None)
+    monkeypatch.setattr(nvrtc.preambles, "_headers", lambda *_: "")
+    with pytest.raises(CompileError, match=r'(?s)cannot open source file "numeric".*nvcc.*CUDA 13\.0 to 13\.4'):
+        built(calling(NEEDS_THE_HOSTS_HEADERS, "f"))
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,43 @@ def test_fusing_follows_the_flag(kernels, flags, expected):
     assert out.tolist() == [expected, expected]
 
 
+LIBRARY = """
+#pragma once
+#include <%s>
+namespace shop {
+__device__ __forceinline__ float scaled(const float* p) {
+  unsigned bits;
+  __builtin_memcpy(&bits, p, 4);
+  return __uint_as_float(bits) * (%s);
+}
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("header", "six"),
+    [("cstdint", "6"), ("cute/tensor.hpp", "int(cute::size(cute::make_shape(2, 3)))"), ("numeric", "std::gcd(12, 18)")],
+    ids=["plain", "cute", "nvcc"],
+)
+def test_helpers_from_a_forced_include(tmp_path, header, six):
+    import tilelang.language as T
+
+    from tilelang_cutedsl.device.foreign import nvcc
+
+    if header == "numeric" and nvcc.find() is None:
+        pytest.skip("needs nvcc")
+
+    @T.prim_func
+    def scale(x: T.Tensor((128,), "float32"), y: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            t = T.get_thread_binding()
+            y[t] = T.call_extern("float32", "shop::scaled", T.address_of(x[t]))
+
+    (tmp_path / "shop.h").write_text(LIBRARY % (header, six))
+    x = randn(128)
+    same(tilelang.compile(scale, out_idx=-1, compile_flags=["-include", str(tmp_path / "shop.h")])(x), 6 * x.cpu())
+
+
 def test_cute_functions(kernels):
     x = torch.arange(128.0).view(32, 4)
     steps, out = tilelang.compile(kernels.cute_calls("shared"), out_idx=[1, 2])(dev(x))

@@ -141,6 +141,26 @@ def test_forked_children_share_the_server_but_not_workers(pool):
     assert pool.run(f"{JOBS}:identify") == (worker, server)
 
 
+@pytest.mark.parametrize("has_worked", [False, True])
+@pytest.mark.parametrize("reopens", [False, True])
+def test_a_child_that_closed_its_descriptors_gets_a_new_server(pool, tmp_path, has_worked, reopens):
+    _, server = pool.run(f"{JOBS}:identify")
+
+    def child():
+        if has_worked:
+            pool.run(f"{JOBS}:echo", 1)
+        count = max(map(int, os.listdir("/proc/self/fd"))) + 1
+        os.closerange(0, count)
+        own = [os.open(tmp_path / "own", os.O_RDWR | os.O_CREAT) for _ in range(count * reopens)]
+        assert pool.run(f"{JOBS}:identify")[1] != server
+        pool.close()
+        assert all(os.path.samestat(os.fstat(each), os.stat(tmp_path / "own")) for each in own)
+        assert not own or not (tmp_path / "own").read_bytes()
+
+    assert wait(fork(child)) == 0
+    assert pool.run(f"{JOBS}:identify")[1] == server
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 @pytest.mark.parametrize("preload", ["preload", "preload_slowly"])
 def test_nothing_outlives_a_killed_script_with_no_main_guard(tmp_path, preload, kill):

@@ -1,6 +1,6 @@
 """Bundles: a workload's kernels and tuning records in one file."""
 
-from tilelang_cutedsl.bundle.active import find_kernel, find_record, require_compiling_allowed
+from tilelang_cutedsl.bundle.active import find_kernels, find_record, require_compiling_allowed
 from tilelang_cutedsl.bundle.file import Bundle, Item, write
 from tilelang_cutedsl.bundle.recording import Recording, note_kernel, note_record
 
@@ -8,7 +8,7 @@ __all__ = [
     "Bundle",
     "Item",
     "Recording",
-    "find_kernel",
+    "find_kernels",
     "find_record",
     "note_kernel",
     "note_record",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from tilelang_cutedsl.bundle.file import Bundle
 from tilelang_cutedsl.errors import SetupError
 
 
-def find_kernel(key: str, arch: str) -> Artifact | None:
+def find_kernels(key: str, arch: str) -> Iterator[Artifact]:
+    """From each bundle that has the key, in order."""
     bundles = _open(options.bundle_paths())
     if not any(arch in bundle.archs for bundle in bundles):
         for bundle in bundles:
             bundle.require_arch(arch)
-    return next((bundle.artifact(key) for bundle in bundles if key in bundle.kernels), None)
+    return (bundle.artifact(key) for bundle in bundles if key in bundle.kernels)
 
 
 def find_record(name: str) -> Any | None:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilelang_cutedsl import artifact as artifacts
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.compat import versions
-from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.errors import SetupError, attempting
 from tilelang_cutedsl.support import container
 
 FORMAT_VERSION = 1
+MAX_BYTES = 1 << 30
+_MAX_NESTING = 100
 
 
 class Item(NamedTuple):
@@ -37,6 +41,10 @@ class Listing:
     start: int
     end: int
 
+    def __post_init__(self) -> None:
+        if [type(value) for value in vars(self).values()] != [str, str, str, int, int]:
+            raise TypeError("a field of the index has the wrong type")
+
 
 def write(path: Path, items: Iterable[Item], records: Mapping[str, Any]) -> None:
     index, data = {}, bytearray()
@@ -45,33 +53,51 @@ def write(path: Path, items: Iterable[Item], records: Mapping[str, Any]) -> None
         data += zlib.compress(artifact.to_bytes(key))
         index[key] = vars(Listing(artifact.name, signature, artifact.arch, start, len(data)))
     header = {"toolchain": versions.toolchain(), "kernels": index, "records": dict(sorted(records.items()))}
-    container.write_atomically(path, container.pack("bundle", FORMAT_VERSION, header, bytes(data)))
+    content = container.pack("bundle", FORMAT_VERSION, header, bytes(data))
+    try:
+        container.require_within(len(content), MAX_BYTES)
+        container.require_within(len(content) - len(data), container.MAX_HEADER_BYTES, "has a header")
+    except container.FormatError as error:
+        raise SetupError(f"{path} was not written, since it {error}; make several bundles") from None
+    with attempting(f"write the bundle {path}"):
+        container.write_atomically(path, content)
 
 
 class Bundle:
     """A bundle file, checked as a whole when it is opened."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        try:
-            header, self._data = container.unpack("bundle", FORMAT_VERSION, self.path.read_bytes())
+        self.path = Path(os.path.expanduser(path))
+        with self.refusing():
+            content = container.read(self.path, "bundle", FORMAT_VERSION, MAX_BYTES)
+            header, self._data = container.unpack("bundle", FORMAT_VERSION, content)
+            _require_shallow(header)
             self.toolchain: dict[str, str] = dict(header["toolchain"])
             self.records: dict[str, Any] = dict(header["records"])
             self.kernels = {key: Listing(**fields) for key, fields in header["kernels"].items()}
-        except OSError as error:
-            raise self._refusal(f"cannot be read: {error.strerror}") from None
-        except container.FormatError as error:
-            raise self._refusal(str(error)) from None
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise self._refusal(f"is damaged: {error!r}") from None
         self.archs = sorted({listing.arch for listing in self.kernels.values()})
 
     def artifact(self, key: str) -> Artifact:
         listing = self.kernels[key]
+        with self.refusing(key):
+            content = zlib.decompressobj().decompress(self._data[listing.start : listing.end], artifacts.MAX_BYTES + 1)
+            container.require_within(len(content), artifacts.MAX_BYTES)
+            return Artifact.from_bytes(key, content)
+
+    @contextlib.contextmanager
+    def refusing(self, key: str | None = None) -> Iterator[None]:
+        """Report what goes wrong in reading the file, or the kernel that `key` names, as a SetupError."""
+        subject = "" if key is None else f"has an unusable kernel, {self.kernels[key].name!r}, which "
         try:
-            return Artifact.from_bytes(key, zlib.decompress(self._data[listing.start : listing.end]))
-        except (container.FormatError, zlib.error, TypeError) as error:
-            raise self._refusal(f"has an unusable kernel, {listing.name!r}: {error}") from None
+            yield
+        except OSError as error:
+            raise self._refusal(f"{subject}cannot be read: {error.strerror}") from None
+        except MemoryError:
+            raise self._refusal(f"{subject}does not fit in this process's memory") from None
+        except container.FormatError as error:
+            raise self._refusal(f"{subject}{error}") from None
+        except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError, zlib.error) as error:
+            raise self._refusal(f"{subject}is damaged: {error!r}") from None
 
     def require_arch(self, arch: str) -> None:
         if self.archs and arch not in self.archs:
@@ -85,3 +111,12 @@ class Bundle:
 
     def _refusal(self, predicate: str) -> SetupError:
         return SetupError(f"the bundle {self.path} {predicate}")
+
+
+def _require_shallow(header: Any) -> None:
+    level = [header]
+    for _ in range(_MAX_NESTING):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if item and isinstance(item, (dict, list))]
+    if level:
+        raise container.FormatError(f"is damaged: its header is nested over {_MAX_NESTING} deep")

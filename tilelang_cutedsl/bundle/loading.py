@@ -23,7 +23,9 @@ class LoadedBundle(Mapping[str, runtime.Kernel]):
         if label not in self._kernels:
             if label not in self._keys:
                 raise KeyError(f"{label!r} is not in the bundle {self._bundle.path}; it has {self._choices(label)}")
-            self._kernels[label] = runtime.Kernel(self._bundle.artifact(self._keys[label]))
+            artifact = self._bundle.artifact(self._keys[label])
+            with self._bundle.refusing(self._keys[label]):  # The launcher checks the plan.
+                self._kernels[label] = runtime.Kernel(artifact)
         return self._kernels[label]
 
     def __contains__(self, label: object) -> bool:

@@ -6,15 +6,17 @@ Nothing waits for the process to end, so a server that is killed has still recor
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.bundle.file import Item
-from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.bundle.file import MAX_BYTES, Item
+from tilelang_cutedsl.errors import SetupError, attempting
 from tilelang_cutedsl.support import container
+
+T = TypeVar("T")
 
 _FORMAT_VERSION = 1
 
@@ -32,7 +34,8 @@ def note_record(name: str, document: Any) -> None:
 
 def _note(kind: str, stem: str, header: Any, data: bytes) -> None:
     if folder := options.record_folder():
-        container.write_atomically(folder / f"{stem}.{kind}", container.pack(kind, _FORMAT_VERSION, header, data))
+        with attempting(f"write to {folder}, which TILELANG_CUTEDSL_RECORD names"):
+            container.write_atomically(folder / f"{stem}.{kind}", container.pack(kind, _FORMAT_VERSION, header, data))
 
 
 class Recording:
@@ -41,17 +44,26 @@ class Recording:
 
     def kernels(self) -> list[tuple[Item, str]]:
         """Each kernel with its program, in the order of use."""
-        return [
-            (Item(header["key"], header["signature"], Artifact.from_bytes(header["key"], data)), header["program"])
-            for header, data in self._read("used")
-        ]
+
+        def parse(header: Any, data: memoryview) -> tuple[Item, str]:
+            return Item(header["key"], header["signature"], Artifact.from_bytes(header["key"], data)), header["program"]
+
+        return list(self._read("used", parse))
 
     def records(self) -> dict[str, Any]:
-        return {header["name"]: header["document"] for header, _ in self._read("record")}
+        return dict(self._read("record", lambda header, _: (header["name"], header["document"])))
 
-    def _read(self, kind: str) -> Iterator[tuple[Any, bytes]]:
-        for path in sorted(self._folder.glob(f"*.{kind}"), key=lambda path: path.stat().st_mtime_ns):
+    def _read(self, kind: str, parse: Callable[[Any, memoryview], T]) -> Iterator[T]:
+        with attempting(f"list the recording in {self._folder}"):
+            # Not hidden files: macOS leaves a `._name` beside each file that it copies.
+            paths = [path for path in self._folder.iterdir() if path.match(f"[!.]*.{kind}")]
+            paths.sort(key=lambda path: path.stat().st_mtime_ns)
+        for path in paths:
             try:
-                yield container.unpack(kind, _FORMAT_VERSION, path.read_bytes())
+                with attempting(f"read the recorded file {path}"):
+                    content = container.read(path, kind, _FORMAT_VERSION, MAX_BYTES)
+                yield parse(*container.unpack(kind, _FORMAT_VERSION, content))
             except container.FormatError as error:
                 raise SetupError(f"the recorded file {path} {error}") from None
+            except (LookupError, TypeError) as error:
+                raise SetupError(f"the recorded file {path} is damaged: {error!r}") from None

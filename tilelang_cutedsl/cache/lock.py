@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import logging
 import os
 import threading
 import time
@@ -17,6 +18,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _POLL_SECONDS = 0.01
+_QUIET_SECONDS = 3
+
+# Under TileLang's logger, so that `tilelang.set_log_level` applies.
+_log = logging.getLogger("tilelang.cutedsl")
 
 
 class _ThreadLocks:
@@ -59,14 +64,29 @@ def locked(path: Path, patience: float | None = None) -> Iterator[bool]:
 
 def _acquire(path: Path, patience: float | None) -> int | None:
     # Polls, because the kernel's deadlock detection takes two threads' waits for one process's.
-    started = time.monotonic()
+    started, has_said = time.monotonic(), False
     path.parent.mkdir(parents=True, exist_ok=True)
     while (descriptor := _try_acquire(path)) is None:
         waited = time.monotonic() - started
         if patience is not None and waited > patience:
+            _log.warning("Going on without the lock %s, which %s still holds", path, _holder(path))
             return None
+        if waited > _QUIET_SECONDS and not has_said:
+            has_said = True
+            _log.warning(
+                "Waiting for %s, which is working on the same kernel and holds the lock %s", _holder(path), path
+            )
         time.sleep(max(_POLL_SECONDS, min(waited / 10, 0.5)))
+    with contextlib.suppress(OSError):
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, f"process {os.getpid()} on {os.uname().nodename}".encode(errors="replace"))
     return descriptor
+
+
+def _holder(path: Path) -> str:
+    with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return file.readline(100) or "another process"
+    return "another process"
 
 
 def _try_acquire(path: Path) -> int | None:

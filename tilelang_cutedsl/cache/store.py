@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilelang_cutedsl import options
-from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.artifact import FORMAT_VERSION, MAX_BYTES, Artifact
 from tilelang_cutedsl.cache import forecast
 from tilelang_cutedsl.cache.lock import locked
 from tilelang_cutedsl.compat import versions
-from tilelang_cutedsl.errors import BackendWarning
-from tilelang_cutedsl.support import container
+from tilelang_cutedsl.errors import BackendWarning, attempting
+from tilelang_cutedsl.support import container, file_digests
 
 _SUFFIX = ".kernel"
 _STRAY_SECONDS = {".lock": 86400, container.TEMPORARY_SUFFIX: 3600, ".warm": 30 * 86400}
@@ -73,15 +73,18 @@ def clear() -> int:
     """Remove every kernel and failure report from the writable folder, and return how many kernels went."""
     count = len(entries())
     for part in ("kernels", "failures"):
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(options.cache_folders()[0] / part)
+        folder = options.cache_folders()[0] / part
+        with attempting(f"remove {folder}"), contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
     return count
 
 
 def _read_first(paths: list[Path], key: str) -> Artifact | None:
     for path in paths:
         with contextlib.suppress(OSError, container.FormatError):
-            artifact = Artifact.from_bytes(key, path.read_bytes())
+            artifact = Artifact.from_bytes(key, container.read(path, "kernel", FORMAT_VERSION, MAX_BYTES))
+            if file_digests.changed(artifact.binary.headers):
+                continue
             if path is paths[0]:
                 with contextlib.suppress(OSError):
                     os.utime(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,11 +35,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_inspect(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, default=Path("inspect"), help="folder (default: inspect)")
+    parser.add_argument("-o", "--output", type=_path, default=Path("inspect"), help="folder (default: inspect)")
     parser.add_argument("-k", "--kernel", default="", metavar="TEXT", help="only kernels with TEXT in their name")
     parser.add_argument("--no-cuda", dest="compare", action="store_false", help="skip the CUDA backend's build")
     _add_arch(parser)
-    parser.add_argument("script", type=Path)
+    parser.add_argument("script", type=_path)
     parser.add_argument("script_arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's arguments")
     parser.set_defaults(run=inspection.run)
 
@@ -46,18 +47,18 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
 def _add_bundle(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     record = actions.add_parser("record", help="run a command and bundle what it uses")
-    record.add_argument("-o", "--output", type=Path, required=True, help="the bundle to write")
+    record.add_argument("-o", "--output", type=_path, required=True, help="the bundle to write")
     _add_arch(record)
     record.add_argument("command", nargs="+", help="the command, after --")
     record.set_defaults(run=bundles.record)
 
     pack = actions.add_parser("pack", help="bundle folders filled through TILELANG_CUTEDSL_RECORD, and other bundles")
-    pack.add_argument("-o", "--output", type=Path, required=True, help="the bundle to write")
-    pack.add_argument("sources", type=Path, nargs="+")
+    pack.add_argument("-o", "--output", type=_path, required=True, help="the bundle to write")
+    pack.add_argument("sources", type=_path, nargs="+")
     pack.set_defaults(run=bundles.pack)
 
     show = actions.add_parser("list", help="check a bundle and list what it holds")
-    show.add_argument("path", type=Path)
+    show.add_argument("path", type=_path)
     show.set_defaults(run=bundles.show)
 
 
@@ -76,3 +77,8 @@ def _add_arch(parser: argparse.ArgumentParser) -> None:
         return options.normalize_arch(text)
 
     parser.add_argument("--arch", type=arch, help="compile for this architecture, such as sm_90a; needs no GPU")
+
+
+def _path(text: str) -> Path:
+    """Shells leave the `~` in `--output=~/name` as it is."""
+    return Path(os.path.expanduser(text))

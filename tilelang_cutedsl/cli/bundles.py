@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_cutedsl import bundle, options
-from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.errors import SetupError, attempting
+from tilelang_cutedsl.toolchain import scratch
 
 
 def run_recording(command: Sequence[str], folder: Path, arch: str | None) -> int:
@@ -17,11 +18,17 @@ def run_recording(command: Sequence[str], folder: Path, arch: str | None) -> int
     variables = {"TILELANG_TARGET": "cutedsl", "TILELANG_CUTEDSL_RECORD": str(folder.absolute())}
     if arch:
         variables["TILELANG_CUTEDSL_ARCH"] = arch
-    return subprocess.run(command, env=options.child_environment(**variables), check=False).returncode
+    with attempting(f"run {command[0]}"):
+        return subprocess.run(command, env=options.child_environment(**variables), check=False).returncode
 
 
 def record(output: Path, arch: str | None, command: Sequence[str]) -> int:
-    with tempfile.TemporaryDirectory(prefix="tilelang-cutedsl-") as folder:
+    with attempting(f"write the bundle {output}"):  # Before the command, which may take hours.
+        output.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output.parent).close()
+    if output.is_dir():
+        raise SetupError(f"cannot write the bundle {output}: it is a folder")
+    with scratch.folder() as folder:
         if status := run_recording(command, Path(folder), arch):
             raise SetupError(f"the command ended with status {status}, so {output} was not written")
         return pack(output, [Path(folder)])

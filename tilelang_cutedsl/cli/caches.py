@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from tilelang_cutedsl import cache, options
+from tilelang_cutedsl.errors import SetupError
 
 
 def show() -> int:
@@ -24,5 +27,7 @@ def clear() -> int:
 
 
 def prune(megabytes: float) -> int:
+    if not math.isfinite(megabytes):
+        raise SetupError(f"the size to shrink to must be a number of megabytes, not {megabytes}")
     print(f"removed {cache.prune(int(max(megabytes, 0) * 2**20))} kernels")
     return 0

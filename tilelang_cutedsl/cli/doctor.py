@@ -163,7 +163,13 @@ def _python(code: str, **variables: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         environment = options.child_environment(**variables)
         result = subprocess.run(
-            [sys.executable, "-c", code], env=environment, cwd=folder, capture_output=True, text=True, check=False
+            [sys.executable, "-c", code],
+            env=environment,
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
         )
     if result.returncode:
         last_lines = result.stderr.strip().splitlines()[-8:]

@@ -55,6 +55,8 @@ _TILELANG_USED: Names = {
         "register_target_detector(name, detect, override=)",
         "register_target_normalizer(name, normalize, override=)",
     ],
+    "tilelang.cuda": ["debug"],
+    "tilelang.cuda.debug": ["_IS_CUDA_AVAILABLE"],
     "tilelang.cuda.backend": ["tilelang_callback_cuda_compile(code, target, pass_config)"],
     "tilelang.cuda.pipeline": ["CUDA_PIPELINE"],
     "tilelang.engine.lower": [

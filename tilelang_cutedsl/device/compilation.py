@@ -19,6 +19,8 @@ class Built:
     cubin: bytes
     symbols: tuple[str, ...]
     """The kernels' names in the cubin, in the order that they are launched."""
+    headers: tuple[str, ...] = ()
+    """The files that the compiler of the CUDA C read."""
 
 
 def build(
@@ -39,11 +41,12 @@ def build(
     # machine code, at the price of real calls. Nor does it flush subnormals in plain arithmetic. That is left
     # so: the function attribute that asks for it stops inlining.
     lto = target.fuse_multiply_add
+    library = cuda.compile(target, lto)
     try:
-        cutedsl.link(compiled, cuda.compile(target, lto), job, lto=lto)
+        cutedsl.link(compiled, library.code, job, lto=lto)
     except cutedsl.LinkError as error:
         raise cuda.blame("the linker", str(error)) from None
-    return Built(None, job.cubin, compiled.symbols)
+    return Built(None, job.cubin, compiled.symbols, tuple(library.files_read))
 
 
 def _ptxas_options(target: Target) -> list[str]:

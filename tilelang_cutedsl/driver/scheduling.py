@@ -64,6 +64,7 @@ stages.compile_program(program.func, program.options, program.out_idx)
 
 def compile(program: Program) -> Artifact:
     """Lowering and emitting hold the GIL much of the time, so concurrent compiles move to workers once those are up."""
+    options.require_compilable(program.options.arch)
     if options.announce_compiles():
         _log.info("Compiling kernel `%s` through CuTeDSL", program.name)
     with _contention.measure() as overlapping:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import os
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from tilelang_cutedsl import bundle, cache, options
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.driver import scheduling, stages
+from tilelang_cutedsl.driver import edits, scheduling, stages
 from tilelang_cutedsl.driver.program import Program
-from tilelang_cutedsl.support import container
+from tilelang_cutedsl.errors import BackendWarning
+from tilelang_cutedsl.support import file_digests, includes
 
 # Under TileLang's logger, so that `tilelang.set_log_level` applies.
 _log = logging.getLogger("tilelang.cutedsl")
@@ -18,36 +22,93 @@ _log = logging.getLogger("tilelang.cutedsl")
 
 def obtain(program: Program) -> Artifact:
     """The kernel for a program that the user will run. It joins the bundle being recorded, if there is one."""
-    edit_path = _edit_path(program)
-    if edit_path is not None and edit_path.exists():
-        artifact = _edited(program, edit_path)
+    options.warn_of_misspelt_variables()
+    if path := _existing_edit(program):
+        key, artifact = program.key, _edited(program, path)
     else:
-        artifact = lookup_or_compile(program)
-        if edit_path is not None:
-            container.write_atomically(edit_path, artifact.source.encode())
+        key, artifact = _lookup_or_compile(program)
+        if path := edits.path_for(program, key):
+            edits.write(path, artifact.source)
     if options.record_folder() is not None:
-        bundle.note_kernel(bundle.Item(program.key, program.signature(), artifact), program.to_json())
+        bundle.note_kernel(bundle.Item(key, program.signature(), artifact), program.to_json())
     return artifact
 
 
 def lookup_or_compile(program: Program) -> Artifact:
     """The kernel from a bundle, the cache or the compiler. Safe from any thread."""
-    if bundled := bundle.find_kernel(program.key, program.options.arch):
-        return bundled
-    if options.strict():
-        bundle.require_compiling_allowed(f"the kernel {program.signature()}")
-    return cache.get_or_build(program.key, lambda: scheduling.compile(program))
+    return _lookup_or_compile(program)[1]
 
 
-def _edit_path(program: Program) -> Path | None:
-    folder = options.edit_folder()
-    return folder and folder / f"{container.file_stem(program.name, program.key)}.py"
+def changed_headers(artifact: Artifact) -> list[str]:
+    """The user's headers that differ from those it was built with, though its key is the same.
+
+    A machine that only runs kernels need not have the system's headers, or those that no key covers.
+    """
+    files = (each for each in artifact.binary.headers or () if not includes.is_system(each.path))
+    return [now.path for now in file_digests.changed(files) if now.digest]
+
+
+def _lookup_or_compile(program: Program) -> tuple[str, Artifact]:
+    """Also gives the key that the kernel goes by."""
+    missing, is_unchecked = f"the kernel {program.signature()}" if options.strict() else "", False
+    for artifact in bundle.find_kernels(program.key, program.options.arch):
+        if not (changed := changed_headers(artifact)):
+            return program.key, artifact
+        missing += f", as {changed[0]} now has it,"
+    for former in program.identity.former_keys() if options.bundle_paths() else ():
+        for artifact in bundle.find_kernels(former.key, program.options.arch):
+            if artifact.binary.headers is not None:
+                continue  # This release made it, so its key means another program.
+            if program.identity.newly_covered and "CudaSource" in artifact.source:
+                is_unchecked = True
+                continue
+            if former.lacks_asserts:
+                _warn(f"the bundle's kernel `{program.name}` was recorded without its T.device_assert; record it again")
+            return former.key, artifact
+    if is_unchecked:
+        _warn(
+            f"the bundle does not say which version of {program.identity.newly_covered[0]} its kernel "
+            f"`{program.name}` was built with, so that is compiled anew, even in strict mode; record it again"
+        )
+    else:
+        bundle.require_compiling_allowed(missing)
+    return program.key, cache.get_or_build(program.key, lambda: _trimmed(program, scheduling.compile(program)))
+
+
+def _trimmed(program: Program, artifact: Artifact) -> Artifact:
+    """Without the headers that the key vouches for, wherever they lie. One that changed during the compile stays."""
+    covered, read = program.identity.covered, artifact.binary.headers or ()
+    rest = tuple(each for each in read if (os.path.realpath(each.path), each.digest) not in covered)
+    return replace(artifact, binary=replace(artifact.binary, headers=rest))
+
+
+def _existing_edit(program: Program) -> Path | None:
+    if options.edit_folder() is None:
+        return None
+    if edits.exists(path := edits.path_for(program, program.key)):
+        return path
+    for former in program.identity.former_keys():
+        if edits.exists(path := edits.path_for(program, former.key)):
+            if former.lacks_asserts:
+                _warn(f"{path} was made from `{program.name}` without its T.device_assert; delete it to get that")
+            return path
+    return None
 
 
 def _edited(program: Program, path: Path) -> Artifact:
-    source = path.read_text(encoding="utf-8-sig")
+    module = edits.EditedModule(path)
     _log.info("Kernel `%s` is built from %s", program.name, path)
-    identity = f"{program.key}+{hashlib.sha256(source.encode()).hexdigest()}"
-    return cache.get_or_build(
-        identity, lambda: stages.compile_program(program.func, program.options, program.out_idx, source)
-    )
+
+    def build() -> Artifact:
+        with module.blamed():
+            return _trimmed(
+                program, stages.compile_program(program.func, program.options, program.out_idx, module.source)
+            )
+
+    if module.imports_other_code():
+        return build()
+    return cache.get_or_build(f"{program.key}+{hashlib.sha256(module.source.encode()).hexdigest()}", build)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, BackendWarning, stacklevel=1)

@@ -12,18 +12,18 @@ from tilelang_cutedsl.artifact import Artifact, Binary
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes import two_blocks
-from tilelang_cutedsl.support import deep_stack, includes
+from tilelang_cutedsl.support import deep_stack, includes, nvcc_flags
 
 _OLDEST_SM = 80
 
 
 def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
     """The CuTeDSL module for a lowered program's kernels."""
-    folders = includes.search_path(options)
+    preprocessor = includes.Preprocessor.of(nvcc_flags.of(options))
 
     def emit_module() -> str:
         alignments = host.checked_alignments(lowered.func, lowered.host, lowered.device)
-        kernels = ir.read_module(lowered.device, lowered.func, alignments, folders)
+        kernels = ir.read_module(lowered.device, lowered.func, alignments, preprocessor)
         return emit.emit_module(passes.legalize(kernels, options), options)
 
     try:

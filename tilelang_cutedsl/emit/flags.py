@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shlex
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tilelang_cutedsl.errors import BackendWarning
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.support import includes, nvcc_flags
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Settings:
     line_info: bool = False
     ptxas_options: tuple[str, ...] = ()
     preprocessor_flags: tuple[str, ...] = ()
-    """-D, -U and -I."""
+    """Macros, folders to search and forced includes, a word each."""
 
     @property
     def sm(self) -> int:
@@ -52,56 +51,42 @@ _SWITCHES = {
     "prec-sqrt": "precise_sqrt",
     "fmad": "fuse_multiply_add",
 }
-_TAKE_A_VALUE = {*_SWITCHES, "Xptxas", "ptxas-options", "maxrregcount", "Xcompiler", "compiler-options", "D", "U", "I"}
 # These concern C++, the host or diagnostics, or ask for what is always done.
 _HARMLESS = re.compile(
-    r"O[0-3]?|std|w|expt-relaxed-constexpr|(expt-)?extended-lambda|Xcompiler|compiler-options|diag-suppress|W.*|v|verbose"
+    r"optimize|std|expt-relaxed-constexpr|(expt-)?extended-lambda|diag-\w+|disable-warnings|W.*|verbose"
+    r"|linker-options|compiler-bindir|threads"
 )
 
 
 def resolve_settings(options: CompileOptions) -> Settings:
-    configs = dict(options.pass_configs)
-    settings = Settings(options.arch)
-    flags = [*_tokens(configs.get("tl.device_compile_flags")), *_tokens(options.nvcc_flags)]
-    if configs.get("tl.enable_fast_math"):
-        flags.append("--use_fast_math")
+    configs, flags = dict(options.pass_configs), nvcc_flags.of(options)
+    settings = Settings(options.arch, preprocessor_flags=includes.Preprocessor.of(flags).words())
     if (level := configs.get("tl.ptxas_register_usage_level")) is not None:
-        flags.append(f"--ptxas-options=--register-usage-level={int(level)}")
-    # As in nvcc, a switch that is spelt out wins over --use_fast_math wherever it stands.
-    for name, value in sorted(dict.fromkeys(_parse(flags)), key=lambda flag: flag[0] != "use_fast_math"):
-        settings = _apply(settings, name, value)
+        flags.append(nvcc_flags.Flag("ptxas-options", f"--register-usage-level={int(level)}"))
+    # As in nvcc, a switch that is spelt out wins over --use_fast_math wherever it stands. Otherwise the last one does.
+    if configs.get("tl.enable_fast_math") or any(flag.name == "use_fast_math" for flag in flags):
+        settings = replace(settings, **_FAST_MATH)
+    for flag in flags:
+        settings = _apply(settings, *flag)
     return settings
-
-
-def _tokens(flags: Any) -> list[str]:
-    return [token for flag in ([flags] if isinstance(flags, str) else flags or ()) for token in shlex.split(str(flag))]
-
-
-def _parse(tokens: list[str]) -> Iterator[tuple[str, str]]:
-    remaining = iter(tokens)
-    for token in remaining:
-        joined = re.fullmatch(r"-([DUI])(.+)", token)
-        name, _, value = (joined[1], "", joined[2]) if joined else token.lstrip("-").partition("=")
-        yield name, value or (next(remaining, "") if name in _TAKE_A_VALUE else "")
 
 
 def _apply(settings: Settings, name: str, value: str) -> Settings:
     match name:
-        case "use_fast_math":
-            return replace(settings, **_FAST_MATH)
-        case _ if name in _SWITCHES and value in ("true", "false", "1", "0"):
-            switch: dict[str, Any] = {_SWITCHES[name]: value in ("true", "1")}
+        case "pre-include" if os.path.isabs(value) and not os.path.isfile(value):
+            warnings.warn(f"there is no file {value}, which -include names", BackendWarning, stacklevel=1)
+        case _ if name in ("use_fast_math", *nvcc_flags.PATHS, *nvcc_flags.MACROS):
+            pass
+        case _ if name in _SWITCHES:
+            switch: dict[str, Any] = {_SWITCHES[name]: value == "true"}
             return replace(settings, **switch)
-        case "lineinfo" | "generate-line-info":
+        case "generate-line-info":
             return replace(settings, line_info=True)
-        case "maxrregcount" if value.isdigit():
+        case "maxrregcount":
             return replace(settings, ptxas_options=(*settings.ptxas_options, f"--maxrregcount={value}"))
-        case "Xptxas" | "ptxas-options" if re.fullmatch(r"[\w=,. -]+", value):
-            wanted = (option for option in re.split("[, ]+", value) if option not in ("-v", "--verbose"))
+        case "ptxas-options" if re.fullmatch(r"[\w=,. -]+", value):
+            wanted = (option for option in re.split("[, ]+", value) if option not in ("", "-v", "--verbose"))
             return replace(settings, ptxas_options=(*settings.ptxas_options, *wanted))
-        case "D" | "U" | "I":
-            value = os.path.abspath(value) if name == "I" else value  # workers have their own directory
-            return replace(settings, preprocessor_flags=(*settings.preprocessor_flags, f"-{name}{value}"))
         case _ if not _HARMLESS.fullmatch(name):
             _warn_once(f"{name}={value}" if value else name)
     return settings

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tilelang_cutedsl import lowering, options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.compat.tilelang import kernels
+from tilelang_cutedsl.compat.tilelang import device_asserts, kernels
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext
 from tilelang_cutedsl.compat.tilelang.compile_hooks import Request
 from tilelang_cutedsl.compat.tvm import tvm
@@ -37,6 +37,9 @@ def make_program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_
 def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, compile_flags: Any) -> runtime.Kernel:
     arch = options.default_arch() if arch is None else options.normalize_arch(arch)
     program = make_program(func, arch, out_idx, pass_configs, compile_flags)
+    if device_asserts.were_dropped(func):
+        message = f"with no CUDA toolkit, TileLang left T.device_assert out of `{program.name}`; to keep it, "
+        warnings.warn(f"{message}call tilelang_cutedsl.enable() before defining kernels", BackendWarning, stacklevel=3)
     return _callable(program, sources.obtain(program))
 
 
@@ -127,7 +130,12 @@ class KernelCache:
             return create()
         modes = options.strict(), options.verify(), options.tune_everything()
         key = program.key, options.cache_folders(), options.bundle_paths(), modes
-        kernel = self._recent.get(key) or create()
+        kernel = self._recent.get(key)
+        if kernel is None or sources.changed_headers(kernel.adapter.kernel.artifact):
+            with self._lock:
+                if self._recent.get(key) is kernel:
+                    self._recent.pop(key, None)
+            kernel = create()
         with self._lock:
             kernel = self._recent.setdefault(key, kernel)
             self._recent.move_to_end(key)

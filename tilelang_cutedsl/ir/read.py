@@ -26,7 +26,7 @@ _UNROLLED_LOOP = 3  # tirx.ForKind.UNROLLED
 
 
 def read_module(
-    device: Any, program: Any, alignments: Mapping[str, Sequence[int]], include_folders: Sequence[str]
+    device: Any, program: Any, alignments: Mapping[str, Sequence[int]], preprocessor: includes.Preprocessor
 ) -> tuple[n.Kernel, ...]:
     """The kernels of a device IRModule, by name. `program`, the user's PrimFunc, gives the tensors' shapes."""
     buffers = program.buffer_map.values()
@@ -36,9 +36,9 @@ def read_module(
     kernels = [reader.read(shapes, alignments[str(reader.func.attrs["global_symbol"])]) for reader in readers]
     readers.sort(key=lambda reader: str(reader.func.attrs["global_symbol"]))
     # As in the CUDA backend, the kernels share one C file. A blank line ends a piece whose last line is continued.
-    if source := "\n\n".join(dict.fromkeys(text for reader in readers for text in reader.imported_sources if text)):
-        headers = includes.included_texts(source, include_folders)
-        kernels = [replace(kernel, imported_source=source, included_texts=headers) for kernel in kernels]
+    source = "\n\n".join(dict.fromkeys(text for reader in readers for text in reader.imported_sources if text))
+    headers = includes.included_texts(source, preprocessor)
+    kernels = [replace(kernel, imported_source=source, included_texts=headers) for kernel in kernels]
     return tuple(sorted(kernels, key=lambda kernel: kernel.name))
 
 

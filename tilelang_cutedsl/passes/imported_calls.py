@@ -12,7 +12,7 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DO
 
 def mark_imported_calls(kernel: ir.Kernel) -> ir.Kernel:
     """Only a C++ compiler can tell what the source defines, so every name that it mentions goes to one."""
-    if not kernel.imported_source:
+    if not (kernel.imported_source or kernel.included_texts):
         return kernel
     texts = (kernel.imported_source, *kernel.included_texts)
     mentioned = {word for text in texts for word in re.findall(r"\w+", _COMMENT_OR_STRING.sub(" ", text))}

@@ -24,6 +24,7 @@ def enable() -> None:
 def around_import(import_tilelang: Callable[[], object]) -> None:
     if not _is_on:
         _start_toolchain()
+    options.anchor_paths("TILELANG_CACHE_DIR")
     import_tilelang()
     from tilelang_cutedsl.compat.tilelang import package
 
@@ -48,12 +49,14 @@ def _install() -> None:
     """The imports wait until here because they need TileLang."""
     global _is_on
     from tilelang_cutedsl.autotune.entry import hooks as tuning
+    from tilelang_cutedsl.compat.tilelang import device_asserts
     from tilelang_cutedsl.integration import backend
 
     with _lock:
         if not _is_on:
             backend.install(tuning.adopt)
             tuning.install()
+            device_asserts.keep()
             _is_on = True
 
 

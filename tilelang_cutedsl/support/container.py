@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 TEMPORARY_SUFFIX = ".tmp"
+MAX_HEADER_BYTES = 64 << 20
+_LONGEST_FIRST_LINE = 64
 _FIRST_LINE = re.compile(rb"tilelang-cutedsl ([a-z]+) (\d{1,6})\n")
 
 
@@ -32,22 +34,36 @@ def pack(kind: str, version: int, header: Any, data: bytes) -> bytes:
     return first_line + _checksum(first_line, body) + body
 
 
-def unpack(kind: str, version: int, content: bytes) -> tuple[Any, bytes]:
+def read(path: Path, kind: str, version: int, limit: int) -> bytearray:
+    """The content of a file of at most `limit` bytes, or FormatError. Another kind of file is refused unread."""
+    with path.open("rb") as file:
+        content = bytearray(file.read(_LONGEST_FIRST_LINE))
+        _first_line(kind, version, content)
+        size = os.fstat(file.fileno()).st_size  # Of a pipe, 0.
+        while max(size, len(content)) <= limit and (chunk := file.read(1 << 20)):
+            content += chunk
+    require_within(max(size, len(content)), limit)
+    return content
+
+
+def require_within(size: int, limit: int, what: str = "is") -> None:
+    if size > limit:
+        raise FormatError(f"{what} larger than the limit of {limit >> 20:,} MiB")
+
+
+def unpack(kind: str, version: int, content: bytes | bytearray | memoryview) -> tuple[Any, memoryview]:
     """The header and data that were packed, or FormatError."""
-    first_line = _FIRST_LINE.match(content)
-    if first_line is None or first_line[1].decode() != kind:
-        raise FormatError(f"is damaged, or is not a {kind} file")
-    found = int(first_line[2])
-    if found != version:
-        age = "newer" if found > version else "older"
-        raise FormatError(f"has format version {found}, {age} than version {version} that this release reads")
-    start = first_line.end() + 32
-    body = content[start:]
-    if content[first_line.end() : start] != _checksum(first_line[0], body):
+    first_line = _first_line(kind, version, content)
+    start = len(first_line) + 32
+    body = memoryview(content)[start:]
+    if content[len(first_line) : start] != _checksum(first_line, body):
         raise FormatError("is damaged: its checksum does not match")
     end = 8 + int.from_bytes(body[:8], "little")
+    require_within(end - 8, MAX_HEADER_BYTES, "has a header")
     try:
-        return json.loads(body[8:end]), body[end:]
+        return json.loads(bytes(body[8:end])), body[end:]
+    except RecursionError:
+        raise FormatError("is damaged: its header is nested too deeply") from None
     except ValueError as error:
         raise FormatError(f"is damaged: {error}") from None
 
@@ -70,7 +86,18 @@ def file_stem(name: str, key: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:80]}-{key[:12]}"
 
 
-def _checksum(first_line: bytes, body: bytes) -> bytes:
+def _first_line(kind: str, version: int, content: bytes | bytearray | memoryview) -> bytes:
+    first_line = _FIRST_LINE.match(bytes(content[:_LONGEST_FIRST_LINE]))
+    if first_line is None or first_line[1].decode() != kind:
+        raise FormatError(f"is damaged, or is not a {kind} file")
+    found = int(first_line[2])
+    if found != version:
+        age = "newer" if found > version else "older"
+        raise FormatError(f"has format version {found}, {age} than version {version} that this release reads")
+    return first_line[0]
+
+
+def _checksum(first_line: bytes, body: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(first_line)
     digest.update(body)
     return digest.digest()

@@ -12,20 +12,24 @@ from pathlib import Path
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.errors import CompileError, ToolchainError
-from tilelang_cutedsl.toolchain import worker
+from tilelang_cutedsl.toolchain import scratch, worker
 
 _FOLDERS_KEPT = 50
 _LINES_SHOWN = 30
 
 
 def report(reason: str, output: str, files: dict[str, str], cause: BaseException | None = None) -> ToolchainError:
-    """`files` must hold reproduce.py."""
+    """`files` must hold reproduce.py. Raises SetupError instead if the temporary folder is full."""
+    scratch.require_room(worker.lasting_temp)
     lines = [reason]
     if (tail := output.strip().splitlines()[-_LINES_SHOWN:]) and output.strip() not in reason:
         lines += ["It printed:", *(f"  {line}" for line in tail)]
     if folder := _save({**files, "output.txt": f"{reason}\n\n{output}"}):
         lines.append(f"To reproduce: {shlex.join([sys.executable, str(folder / 'reproduce.py')])}")
-    return ToolchainError("\n".join(lines), cause.location if isinstance(cause, CompileError) else None)
+    error = ToolchainError("\n".join(lines))
+    if isinstance(cause, CompileError):
+        error.location, error.module_line = cause.location, cause.module_line
+    return error
 
 
 def _save(files: dict[str, str]) -> Path | None:
@@ -45,6 +49,6 @@ def _save(files: dict[str, str]) -> Path | None:
 def _fill(folder: Path, files: dict[str, str]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
     folder.touch()
     return folder.absolute()

@@ -15,7 +15,6 @@ import signal
 import socket
 import stat
 import sys
-import tempfile
 import threading
 import traceback
 import warnings
@@ -23,20 +22,19 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
-from tilelang_cutedsl.toolchain import jobs, pool, worker
+from tilelang_cutedsl.toolchain import descriptors, jobs, pool, worker
 
 
 class _ForkedServer(pool.Server):
     def __init__(self) -> None:
-        self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.requests, theirs = descriptors.socket_pair(socket.SOCK_SEQPACKET)
+        self.log = descriptors.log()
         # From a new thread, which is inside none of the caller's scopes: autograd, dispatch modes, TVM's contexts.
-        with theirs, ThreadPoolExecutor(1) as thread:
+        with contextlib.closing(theirs), ThreadPoolExecutor(1) as thread:
             self._pid = thread.submit(self._fork, theirs).result()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self.requests.shutdown(socket.SHUT_RDWR)  # A plain close would wait for every fork that has the socket.
+        self.requests.hang_up()
         self.requests.close()
         self.log.close()
         threading.Thread(target=self._reap, daemon=True).start()
@@ -45,7 +43,7 @@ class _ForkedServer(pool.Server):
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
 
-    def _fork(self, theirs: socket.socket) -> int:
+    def _fork(self, theirs: descriptors.Descriptor) -> int:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
             pid = os.fork()
@@ -58,7 +56,7 @@ class _ForkedServer(pool.Server):
                 os._exit(1)
         return pid
 
-    def _serve(self, theirs: socket.socket) -> NoReturn:
+    def _serve(self, theirs: descriptors.Descriptor) -> NoReturn:
         gc.freeze()  # The caller's garbage may have CUDA calls in its destructors.
         sys.settrace(None)
         sys.setprofile(None)
@@ -75,7 +73,7 @@ class _ForkedServer(pool.Server):
         worker.leave_process_group()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         with contextlib.suppress(ConnectionError, SystemExit):
-            worker.Server(theirs).run()
+            worker.Server(socket.socket(fileno=theirs.fileno())).run()
         os._exit(0)
 
 
@@ -124,10 +122,10 @@ class ForkedPool(pool.Pool):
     def _new_worker(self) -> pool.Worker:
         if not self._users:
             raise pool.JobError("was cancelled", "")
-        if self._server is None or not self._server.is_alive():
-            self._drop_server()
-            self._server = _ForkedServer()
         return super()._new_worker()
+
+    def _new_server(self) -> pool.Server:
+        return _ForkedServer()
 
     def _forget_workers(self) -> None:
         super()._forget_workers()

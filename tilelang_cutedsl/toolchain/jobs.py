@@ -8,7 +8,7 @@ from pathlib import Path
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Binary
 from tilelang_cutedsl.compat import versions
-from tilelang_cutedsl.errors import CompileError, ToolchainError
+from tilelang_cutedsl.errors import CompileError, SetupError, ToolchainError
 from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
@@ -58,7 +58,7 @@ def _build_here(source: str, keep_dir: Path | None) -> Binary:
     try:
         return dsl.build(source, keep_dir)
     except Exception as error:
-        if isinstance(error, CompileError) and not isinstance(error, ToolchainError):
+        if isinstance(error, (CompileError, SetupError)) and not isinstance(error, ToolchainError):
             raise
         reason = error.message if isinstance(error, ToolchainError) else f"{type(error).__name__}: {error}"
         raise _report(source, reason, worker.printed(), error) from None

@@ -14,16 +14,16 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import warnings
 import weakref
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import Any
 
 from tilelang_cutedsl import options
-from tilelang_cutedsl.errors import BackendWarning, SetupError
+from tilelang_cutedsl.errors import BackendWarning, SetupError, attempting
+from tilelang_cutedsl.toolchain import descriptors, scratch
 
 JOBS_PER_WORKER = 40
 _START_SECONDS = 600
@@ -46,10 +46,6 @@ class _WorkerGoneError(Exception):
     """The worker ended before it took the job."""
 
 
-def _read(log: IO[bytes]) -> str:
-    return os.pread(log.fileno(), os.fstat(log.fileno()).st_size, 0).decode(errors="replace")
-
-
 def _working_folder() -> str:
     try:
         return os.getcwd()
@@ -68,27 +64,29 @@ class Server:
     """A forked child of the user's process keeps its parent's server, and asks it for workers of its own."""
 
     def __init__(self, preload: str) -> None:
-        self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        path = [os.path.abspath(entry) for entry in sys.path]
-        with theirs:
+        self.requests, theirs = descriptors.socket_pair(socket.SOCK_SEQPACKET)
+        self.log = descriptors.log()
+        path = [os.path.normpath(os.path.join(_working_folder(), entry)) for entry in sys.path]
+        with contextlib.closing(theirs):
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), preload, *path],
                 pass_fds=[theirs.fileno()],
                 env=options.worker_environment(),
                 stdin=subprocess.DEVNULL,
-                stdout=self.log,
-                stderr=self.log,
+                stdout=self.log.fileno(),
+                stderr=self.log.fileno(),
             )
 
     def is_alive(self) -> bool:
+        if not self.requests.is_ours():
+            return False
         poller = select.poll()
         poller.register(self.requests, select.POLLHUP)
         return not poller.poll(0)
 
     def is_ready(self) -> bool:
         # Nobody reads the server's one message, so every forked child sees it too.
-        return _readable(self.requests, seconds=0) and self.is_alive()
+        return self.is_alive() and _readable(self.requests, seconds=0)
 
     def close(self) -> None:
         self.requests.close()
@@ -100,39 +98,43 @@ class Server:
 class Worker:
     def __init__(self, server: Server) -> None:
         self.jobs = 0
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        ours, channel = socket.socketpair()
-        self._lifeline, lifeline = socket.socketpair()
-        for end in (ours, channel, lifeline):
-            end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
-        self._channel = Connection(ours.detach())
-        with channel, lifeline, contextlib.suppress(OSError):  # A dead server shows when the job is sent.
-            socket.send_fds(server.requests, [b"w"], [channel.fileno(), lifeline.fileno(), self._log.fileno()])
+        self._log = descriptors.log()
+        self._channel, channel = descriptors.socket_pair()
+        self._lifeline, lifeline = descriptors.socket_pair()
+        with (
+            contextlib.closing(channel),
+            contextlib.closing(lifeline),
+            contextlib.suppress(OSError),  # A dead server shows when the job is sent.
+            server.requests.as_socket() as requests,
+        ):
+            socket.send_fds(requests, [b"w"], [channel.fileno(), lifeline.fileno(), self._log.fileno()])
 
     def run(self, function: str, arguments: tuple[Any, ...], time_limit: float | None) -> Any:
-        self._hand_over(function, arguments)
-        if not _readable(self._channel, self._lifeline, seconds=time_limit):
-            raise JobError(f"did not finish within {time_limit:g} s", _read(self._log))
-        try:
-            if not _readable(self._channel, seconds=0):
-                raise EOFError
-            value, error, notices = self._channel.recv()
-        except (EOFError, OSError):
-            raise JobError(self._cause_of_death(), _read(self._log)) from None
-        output = _read(self._log)
-        self._log.seek(0)
-        self._log.truncate()
+        if not all(each.is_ours() for each in (self._channel, self._lifeline, self._log)):
+            raise _WorkerGoneError
+        with Connection(os.dup(self._channel.fileno())) as channel:
+            self._hand_over(channel, function, arguments)
+            if not _readable(channel, self._lifeline, seconds=time_limit):
+                raise JobError(f"did not finish within {time_limit:g} s", self._log.text())
+            try:
+                if not _readable(channel, seconds=0):
+                    raise EOFError
+                value, error, notices = channel.recv()
+            except (EOFError, OSError):
+                raise JobError(self._cause_of_death(), self._log.text()) from None
+        output = self._log.text()
+        self._log.clear()
         for notice in notices:
             warnings.warn(notice, BackendWarning, stacklevel=1)
         if error is not None:
             raise JobError(f"failed: {error}", output, error)
         if output:
-            print(output, end="", file=sys.stderr)
+            with contextlib.suppress(OSError):
+                print(output, end="", file=sys.stderr)
         return value
 
     def kill(self) -> None:
-        with contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_RDWR)
+        self._lifeline.hang_up()
         self.release()
 
     def release(self) -> None:
@@ -140,20 +142,20 @@ class Worker:
         for resource in (self._channel, self._lifeline, self._log):
             resource.close()
 
-    def _hand_over(self, function: str, arguments: tuple[Any, ...]) -> None:
+    def _hand_over(self, channel: Connection, function: str, arguments: tuple[Any, ...]) -> None:
         self.jobs += 1
         try:
-            self._channel.send((function, arguments, _working_folder()))
-            if not _readable(self._channel, seconds=_START_SECONDS):
+            channel.send((function, arguments, _working_folder()))
+            if not _readable(channel, seconds=_START_SECONDS):
                 raise SetupError(f"the compile worker did not start within {_START_SECONDS} s")
-            self._channel.recv()
+            channel.recv()
         except (EOFError, OSError):
             raise _WorkerGoneError from None
 
     def _cause_of_death(self) -> str:
         status = 0
         with contextlib.suppress(OSError, ValueError):
-            status = int(self._lifeline.recv(16)) if _readable(self._lifeline, seconds=5) else 0
+            status = int(os.read(self._lifeline.fileno(), 16)) if _readable(self._lifeline, seconds=5) else 0
         if status < 0:
             return f"crashed ({signal.strsignal(-status)})"
         return f"crashed (exit status {status})" if status else "crashed"
@@ -189,7 +191,8 @@ class Pool:
                 with contextlib.suppress(_WorkerGoneError), self._borrow(fresh) as worker:
                     return worker.run(function, arguments, time_limit)
         with self._lock:
-            output = _read(self._server.log) if self._server else ""
+            output = self._server.log.text() if self._server else ""
+        scratch.require_room()
         raise SetupError(f"the compile worker could not start. Run `tilelang-cutedsl doctor`. It printed:\n{output}")
 
     def close(self) -> None:
@@ -226,12 +229,16 @@ class Pool:
             self._idle.append(worker)
 
     def _new_worker(self) -> Worker:
-        if self._server is None or not self._server.is_alive():
-            self._drop_server()
-            self._server = Server(self._preload)
-        worker = Worker(self._server)
+        with attempting("start a compile worker"):
+            if self._server is None or not self._server.is_alive():
+                self._drop_server()
+                self._server = self._new_server()
+            worker = Worker(self._server)
         self._workers.add(worker)
         return worker
+
+    def _new_server(self) -> Server:
+        return Server(self._preload)
 
     def _drop_server(self) -> None:
         while self._idle:

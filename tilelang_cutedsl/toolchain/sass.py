@@ -5,10 +5,10 @@ from __future__ import annotations
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from tilelang_cutedsl.errors import SetupError, ToolchainError
+from tilelang_cutedsl.errors import SetupError, ToolchainError, attempting
+from tilelang_cutedsl.toolchain import scratch
 
 
 def find_nvdisasm() -> str | None:
@@ -22,10 +22,9 @@ def disassemble(cubin: bytes) -> str:
     tool = find_nvdisasm()
     if tool is None:
         raise SetupError("showing SASS needs nvdisasm. Run: pip install nvidia-cuda-nvdisasm")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [tool, "--print-code", "--print-line-info", file.name]
+    with scratch.folder() as folder, attempting(f"run {tool} on a file in {folder}"):
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        command = [tool, "--print-code", "--print-line-info", f"{folder}/kernel.cubin"]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         raise ToolchainError(f"{tool} failed: {result.stderr.strip()}")

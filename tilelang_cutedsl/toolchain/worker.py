@@ -93,8 +93,9 @@ def _exit_server(scratch: str) -> NoReturn:
 
 def printed() -> str:
     """What this worker has printed during its job, from C as well as Python."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):  # The disk is full.
+        sys.stdout.flush()
+        sys.stderr.flush()
     _libc.fflush(None)
     return os.pread(2, os.fstat(2).st_size, 0).decode(errors="replace")
 
@@ -219,5 +220,6 @@ def _attempt(function: str, arguments: tuple[Any, ...]) -> tuple[Any, BaseExcept
         return None, RuntimeError(str(error))
     except Exception as error:
         # Rebuilding another library's exception would make the client import that library.
-        traceback.print_exc()
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
         return None, RuntimeError(f"{type(error).__name__}: {error}")

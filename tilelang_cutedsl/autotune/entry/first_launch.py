@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -47,7 +48,9 @@ class FirstLaunch:
             return  # A call with no tokens says nothing about speed.
         task, winner = self._task(args), None
         try:
-            if task is not None and task.card is not None and task.card.is_capturing():
+            if task is not None and (winner := self._recorded_by_an_earlier_release(task)):
+                pass
+            elif task is not None and task.card is not None and task.card.is_capturing():
                 if (winner := tuner.recall(task)) is None:
                     return
             elif task is not None:
@@ -63,6 +66,10 @@ class FirstLaunch:
             self._launch = kernel.torch_function
         kernel.launch_through(self._launch)
         self._is_due = False
+
+    def _recorded_by_an_earlier_release(self, task: Task) -> tuner.Winner | None:
+        tasks = (replace(task, code={"program": former.key}) for former in self._kernel.program.identity.former_keys())
+        return next(filter(None, map(tuner.recall, tasks)), None)
 
     def _task(self, args: tuple[Any, ...]) -> Task | None:
         program, built = self._kernel.program, self._kernel.adapter.kernel

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tilelang_cutedsl.autotune.measure.driver import Device, Driver
+from tilelang_cutedsl.errors import SetupError
 
 _FOR_A_CONTEXT = 2 << 30
 """More than the measuring process needs before it has any tensors."""
@@ -42,6 +43,8 @@ def find(index: int | None = None) -> Card | None:
     """The card with torch's `index`, by default the current one."""
     if torch.version.hip is not None or not torch.cuda.is_available():
         return None
+    if index is not None and index not in range(count := torch.cuda.device_count()):
+        raise SetupError(f"there is no GPU {index!r} to tune on; torch sees {count}, counted from 0")
     return _card(torch.cuda.current_device() if index is None else index)
 
 

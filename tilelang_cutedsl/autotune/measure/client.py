@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -29,6 +28,7 @@ from tilelang_cutedsl.autotune.measure.messages import Output, Region, View
 from tilelang_cutedsl.autotune.trial import CandidateError
 from tilelang_cutedsl.errors import ArgumentError, SetupError
 from tilelang_cutedsl.runtime.signature import Parameter, read_parameters
+from tilelang_cutedsl.toolchain import scratch
 
 _PATIENCE_SECONDS = 120
 """For anything but a candidate."""
@@ -41,7 +41,7 @@ _BOOTSTRAP = (
 
 class _Process:
     def __init__(self, card: Card, mailbox_file: IO[bytes]) -> None:
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._log = scratch.file()
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
             end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
@@ -272,7 +272,7 @@ def _shared_file(size: int) -> IO[bytes]:
     try:
         file: IO[bytes] = open(os.memfd_create("tilelang-cutedsl-mailbox"), "r+b", buffering=0)  # noqa: SIM115
     except (AttributeError, OSError):
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        file = scratch.file()
     file.truncate(size)
     return file
 

@@ -8,6 +8,7 @@ the function and they are back in registers.
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,8 +17,10 @@ from tilelang_cutedsl.device.core import pointers, trace
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.values import Type, Value, as_value, boolean, i8, u8, u16
 from tilelang_cutedsl.device.core.vectors import vector
-from tilelang_cutedsl.device.foreign import nvrtc
+from tilelang_cutedsl.device.foreign import nvcc, nvrtc, preambles
+from tilelang_cutedsl.device.foreign.unit import Compiled, RejectedError, Unit
 from tilelang_cutedsl.errors import ForeignCallError
+from tilelang_cutedsl.support.includes import Preprocessor
 
 __all__ = ["CudaSource", "Reference"]
 
@@ -72,7 +75,8 @@ class CudaSource:
     """CUDA C that a module's kernels call. With no text, it still has CUDA's intrinsics and TileLang's headers."""
 
     def __init__(self, text: str = "", flags: Sequence[str] = ()) -> None:
-        self.text, self.flags = text, tuple(flags)
+        # Python keeps a file's byte-order mark in the text that it reads.
+        self.text, self.flags = re.sub("(?m)^\ufeff", "", text), tuple(flags)
         self._symbols: dict[_Wrapper, str] = {}
 
     def call(self, function: str, *arguments: Any, returns: Type | None = None, lanes: int = 1) -> Value | None:
@@ -94,19 +98,36 @@ class CudaSource:
         trace.call(symbol, None, *raws, convergent="unit", always_inline="unit")
         return addresses[-1][0] if returns is not None else None
 
-    def compile(self, target: trace.Target, lto: bool) -> bytes:
-        """LTO IR, or a relocatable cubin, for the calls that have been traced."""
+    def compile(self, target: trace.Target, lto: bool) -> Compiled:
+        """LTO IR, or a relocatable cubin, for the calls that have been traced.
+
+        The files read leave out TileLang's and the CUDA wheels' headers, which are known by their versions.
+        """
         lines = ['#line 1 "imported source"', self.text, ""]
         for wrapper, symbol in self._symbols.items():
             parameters = ", ".join(f"void* {_parameter(index)}" for index in range(wrapper.parameters))
             lines += [f'#line 1 "{symbol}"', f'extern "C" __device__ void {symbol}({parameters}) {{']
             lines += [f"  {wrapper.statement};", "}"]
-        try:
-            return nvrtc.compile_unit("\n".join(lines) + "\n", target, self.flags, lto)
-        except nvrtc.RejectedError as error:
-            raise self.blame("NVRTC", str(error)) from None
+        code, read = self._compile(Unit("\n".join(lines) + "\n", Preprocessor.from_words(self.flags), target, lto))
+        known = tuple(f"{folder.resolve()}/" for folder in (*preambles.tilelang_folders(), *preambles.cuda_folders()))
+        files = (path for path in dict.fromkeys(read) if os.path.isabs(path))
+        return Compiled(code, [path for path in files if not os.path.realpath(path).startswith(known)])
 
-    def blame(self, tool: str, log: str) -> ForeignCallError:
+    def _compile(self, unit: Unit) -> Compiled:
+        try:
+            return nvrtc.compile_unit(unit)
+        except RejectedError as error:
+            if (tool := nvcc.find()) is None:
+                advice = f"If nvcc takes this code, install one of CUDA {nvcc.RELEASES}: it is used where NVRTC fails."
+                raise self.blame("NVRTC", str(error), advice) from None
+            refusal = str(error)
+        try:
+            return nvcc.compile_unit(unit, tool)
+        except RejectedError as error:
+            # Of a mistake in the code both complain. Otherwise either may be the one that fails for its own reasons.
+            raise self.blame("NVRTC", refusal, f"{tool} says:\n{self._shown(str(error))}") from None
+
+    def blame(self, tool: str, log: str, addition: str = "") -> ForeignCallError:
         """The error for the call that `log` is most likely about."""
         functions = {symbol: wrapper.function for wrapper, symbol in self._symbols.items()}
         if call := _SYMBOL.search(log):
@@ -116,9 +137,12 @@ class CudaSource:
             line = re.search(r"imported source\((\d+)\)", log)
             text = "\n".join(self.text.split("\n")[: int(line[1])]) if line else log
             function = max(functions.values(), key=lambda name: text.rfind(name.split("<")[0].split("::")[-1]))
+        return ForeignCallError.of(function, f"{tool} says:\n{self._shown(log)}\n{addition}".rstrip())
+
+    def _shown(self, log: str) -> str:
+        functions = {symbol: wrapper.function for wrapper, symbol in self._symbols.items()}
         log = _SYMBOL.sub(lambda symbol: f"call of {functions[symbol[0]]}", log)
-        shown = "\n".join(f"  {line}" for line in log.splitlines()[:_LOG_LINES_SHOWN] if line.strip())
-        return ForeignCallError.of(function, f"{tool} says:\n{shown}")
+        return "\n".join(f"  {line}" for line in log.splitlines()[:_LOG_LINES_SHOWN] if line.strip())
 
 
 def c_type(type: Type, lanes: int = 1) -> str:

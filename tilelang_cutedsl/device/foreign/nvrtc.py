@@ -1,194 +1,110 @@
-"""CUDA C -> LTO IR or a relocatable cubin, through NVRTC, with as few headers as will do.
-
-TileLang's headers take seconds to parse and most helpers need next to nothing of them. So a unit is first compiled
-against a few typedefs, in which the narrow floats can be copied and nothing else; any other use fails to compile.
-"""
+"""CUDA C -> LTO IR or a relocatable cubin, through NVRTC."""
 
 from __future__ import annotations
 
-import functools
-import importlib.util
-import math
-import re
-import sys
-from collections.abc import Iterator, Sequence
+import ctypes
+import json
+import multiprocessing
+import os
+import signal
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl.device.core.trace import Target
-from tilelang_cutedsl.errors import SetupError
-from tilelang_cutedsl.support.maths import EXACT, LIBRARY
+from tilelang_cutedsl.device.foreign import mended_headers, preambles
+from tilelang_cutedsl.device.foreign.plain_headers import PlainHeaders
+from tilelang_cutedsl.device.foreign.unit import Compiled, RejectedError, Unit
+from tilelang_cutedsl.errors import SetupError, ToolchainError
 
 _LTO = "--dlink-time-opt"
-_WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long"}
-_INTEGERS = [f"{sign}int{bits}_t" for bits in _WIDTHS for sign in ("", "u")]
-_NARROW_FLOATS = {
-    **dict.fromkeys(("half_t", "bfloat16_t"), "short"),
-    **dict.fromkeys(("fp8_e4_t", "fp8_e5_t", "fp8_e8_t", "fp4_e2_t"), "char"),
-}
-_TYPEDEFS = "\n".join(
-    [
-        *(f"using int{bits}_t = signed {c}; using uint{bits}_t = unsigned {c};" for bits, c in _WIDTHS.items()),
-        "using uintptr_t = unsigned long; using intptr_t = long;",
-        *(f"#define u{name} unsigned {name}" for name in ("char", "short", "int")),
-        "#define TL_DEVICE __forceinline__ __device__",
-        "#define TL_DEVICE_NOINLINE __noinline__ __device__",
-        *(f"class {name} {{ unsigned {bits} opaque_bits; }};" for name, bits in _NARROW_FLOATS.items()),
-    ]
-)
-_ASKS_FOR_HEADERS = re.compile(
-    r"\b(tl|cute|cutlass|tl_templates)\s*(::|/)|^\s*#\s*(el)?if.*\b(TL_|CUTE_|CUTLASS_|CUDA|CCCL)", re.MULTILINE
-)
-# The CUDA backend includes the first group in every kernel, and the others when a kernel's types or ops need them.
-_USUAL_HEADERS = ("reduce.h", "scan.h", "ldsm.h", "threadblock_swizzle.h", "debug.h")
-_TYPE_HEADERS = {"fp8_e": "tl_templates/cuda/cuda_fp8.h", "fp4_e": "tl_templates/cuda/cuda_fp4.h", "_fp6": "cuda_fp6.h"}
-_OTHER_HEADERS = ("intrin.h", "atomic.h", "math.h", "barrier.h", "copy.h", "copy_sm90.h", "cluster.h", "cuda_fp8.h")
-_FROM_LIBCUDACXX = ("cmath", "cstddef", "cstring", "type_traits", "limits", "utility", "array", "tuple", "bit")
-# As under nvcc, `std::exp` is CUDA's own `exp`. A name that `std` does not declare is then looked for in libcu++.
-_STANDARD_LIBRARY = "\n".join(
-    [
-        *(f"#include <cuda/std/{name}>" for name in ("cstdint", *_FROM_LIBCUDACXX)),
-        "namespace std {",
-        *(f"using ::{name};" for name in (*LIBRARY, *EXACT)),
-        "using namespace ::cuda::std;",
-        "}",
-    ]
-)
-_USES_STANDARD_LIBRARY = re.compile(r"(?<!cuda::)\bstd\b")
-# NVRTC has no host library. What device code can use of these is built in, is above, or is among the constants below.
-_STANDARD_HEADERS = {
-    **dict.fromkeys(("stdint.h", "stddef.h", "stdio.h", "stdlib.h", "string.h", "assert.h", "math.h"), ""),
-    **dict.fromkeys(("cstddef", "cstdio", "cstdlib", "cstring", "cassert", "cmath", "type_traits"), ""),
-    **dict.fromkeys(("float.h", "cfloat", "limits.h", "climits", "cuda.h", "cuda_runtime.h"), ""),
-    **dict.fromkeys(("stdbool.h", "inttypes.h", "cinttypes", "algorithm", *_FROM_LIBCUDACXX), ""),
-    "cstdint": f"namespace std {{ {' '.join(f'using ::{name};' for name in _INTEGERS)} }}\n",
-}
-_CONSTANTS = "".join(
-    f"#ifndef {name}\n#define {name} {value}\n#endif\n"
-    for name, value in {
-        "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
-        "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
-        "HUGE_VALF": "INFINITY",
-        "HUGE_VAL": "((double)INFINITY)",
-        # C's mathematical constants. Each is the nearest double.
-        "M_E": math.e,
-        "M_LOG2E": math.log2(math.e),
-        "M_LOG10E": math.log10(math.e),
-        "M_LN2": math.log(2),
-        "M_LN10": math.log(10),
-        "M_PI": math.pi,
-        "M_PI_2": math.pi / 2,
-        "M_PI_4": math.pi / 4,
-        "M_1_PI": 1 / math.pi,
-        "M_2_PI": 2 / math.pi,
-        "M_2_SQRTPI": 2 / math.sqrt(math.pi),
-        "M_SQRT2": math.sqrt(2),
-        "M_SQRT1_2": math.sqrt(0.5),
-        "FLT_MAX": "0x1.fffffep127f",
-        "FLT_MIN": "0x1p-126f",
-        "FLT_EPSILON": "0x1p-23f",
-        "DBL_MAX": sys.float_info.max.hex(),
-        "DBL_MIN": sys.float_info.min.hex(),
-        "DBL_EPSILON": sys.float_info.epsilon.hex(),
-        "INT_MAX": "0x7fffffff",
-        "INT_MIN": "(-INT_MAX - 1)",
-        "UINT_MAX": "0xffffffffu",
-    }.items()
-)
-_TILELANG_FOLDERS = ("src", "3rdparty/cutlass/include")
-_CUDA_HEADER_WHEELS = {
-    "cuda_fp16.h": "nvidia-cuda-runtime",
-    "crt/host_defines.h": "nvidia-cuda-crt",
-    "cccl/cuda/std/version": "nvidia-cuda-cccl",
-}
+_PR_SET_PDEATHSIG = 1
 
 
-class RejectedError(Exception):
-    """NVRTC's log."""
+def compile_unit(unit: Unit) -> Compiled:
+    with tempfile.TemporaryDirectory() as scratch:
+        plain = PlainHeaders(unit.headers, Path(scratch, "headers"))
+        standard = [*preambles.tilelang_folders(), *preambles.cuda_folders()]
+        mended = mended_headers.write(Path(scratch, "mended"), standard)
+        folders = [*plain.search_path(unit.preprocessor.folders), mended, *standard]
+        options = [
+            _LTO if unit.lto else "--relocatable-device-code=true",
+            *("--device-as-default-execution-space", "--device-int128", *unit.options, *unit.preprocessor.macros),
+            *(f"-I{folder}" for folder in folders),
+        ]
+        headers, logs = {**preambles.STANDARD_HEADERS, **plain.by_name}, []
+        may_read_files = unit.preprocessor.folders or unit.headers or "include" in unit.source
+        for preamble in preambles.for_nvrtc(unit.all_text, unit.preprocessor.forced_includes()):
+            try:
+                code, read = _compile(
+                    f"{preamble}\n{unit.source}", options, headers, scratch if may_read_files else None
+                )
+            except RejectedError as error:
+                logs += [] if preambles.is_light(preamble) else [str(error)]
+                if logs and "cannot open source file" in logs[-1]:
+                    break
+            else:
+                return Compiled(code, [plain.original(path) for path in read if not path.startswith(str(mended))])
+        raise RejectedError(plain.original(min(logs, key=lambda log: log.count("error"))))
 
 
-def compile_unit(unit: str, target: Target, flags: Sequence[str], lto: bool) -> bytes:
-    """`flags` are for the preprocessor."""
-    options = [
-        _LTO if lto else "--relocatable-device-code=true",
-        *_options(target),
-        *flags,
-        *(f"-I{folder}" for folder in _header_folders()),
-    ]
-    logs = []
-    for preamble in _preambles(unit):
-        try:
-            return _compile(f"{preamble}\n{_CONSTANTS}using ulong = unsigned long;\n{unit}", options)
-        except RejectedError as error:
-            logs += [str(error)] * (preamble is not _TYPEDEFS)
-    raise RejectedError(min(logs, key=lambda log: log.count("error")))
-
-
-def _preambles(unit: str) -> Iterator[str]:
-    if not _ASKS_FOR_HEADERS.search(unit):
-        yield _TYPEDEFS
-    if missing := [wheel for header, wheel in _CUDA_HEADER_WHEELS.items() if _cuda_folder(header) is None]:
-        wheels = " ".join(f"'{wheel}==13.*'" for wheel in missing)
-        raise SetupError(f"this kernel's CUDA C needs CUDA's headers. Run: pip install {wheels}")
-    for extra in ((), _OTHER_HEADERS):
-        headers = [f"tl_templates/cuda/{name}" for name in ("nvrtc_std.h", *_USUAL_HEADERS, *extra)]
-        headers += [header for mention, header in _TYPE_HEADERS.items() if mention in unit]
-        preamble = "\n".join(f"#include <{header}>" for header in headers)
-        yield preamble
-        if _USES_STANDARD_LIBRARY.search(unit):
-            yield f"{preamble}\n{_STANDARD_LIBRARY}"
-
-
-def _options(target: Target) -> list[str]:
-    switches = {
-        "ftz": target.flush_subnormals,
-        "prec-div": target.precise_division,
-        "prec-sqrt": target.precise_sqrt,
-        "fmad": target.fuse_multiply_add,
-    }
-    return [
-        f"--gpu-architecture={target.arch}",
-        *("--std=c++20", "--device-as-default-execution-space", "--device-int128", "--disable-warnings"),
-        *["--use_fast_math"] * target.fast_math,
-        *(f"--{name}={str(on).lower()}" for name, on in switches.items()),
-        *["--generate-line-info"] * target.line_info,
-    ]
-
-
-@functools.cache
-def _cuda_folder(header: str) -> Path | None:
-    """Wheels come first, as they do for NVRTC itself."""
-    folders = [*(Path(entry, "nvidia/cu13/include") for entry in sys.path), Path("/usr/local/cuda/include")]
-    return next((folder for folder in folders if (folder / header).is_file()), None)
-
-
-def _header_folders() -> list[Path]:
-    cuda = dict.fromkeys(filter(None, map(_cuda_folder, _CUDA_HEADER_WHEELS)))
-    tilelang = importlib.util.find_spec("tilelang")  # importing it would take seconds
-    package = [Path(tilelang.origin).parent] if tilelang and tilelang.origin else []
-    roots = (*package, *(folder.parent for folder in package))  # the second is for a source checkout
-    own = [root / part for root in roots if (root / "src/tl_templates").is_dir() for part in _TILELANG_FOLDERS]
-    return [*own, *cuda, *(folder / "cccl" for folder in cuda)]
-
-
-def _compile(text: str, options: Sequence[str]) -> bytes:
+def _compile(text: str, options: Sequence[str], headers: Mapping[str, str], trace_folder: str | None) -> Compiled:
+    """NVRTC has no -MD, but its time trace names every header that it opens. With no folder for that, it names none."""
     from cuda.bindings import nvrtc
 
-    names, contents = ([item.encode() for item in items] for items in (_STANDARD_HEADERS, _STANDARD_HEADERS.values()))
+    names, contents = (list(map(os.fsencode, items)) for items in (headers, headers.values()))
     try:
-        _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"preamble", len(names), contents, names)
+        _, program = nvrtc.nvrtcCreateProgram(text.encode(errors="replace"), b"preamble", len(names), contents, names)
     except RuntimeError as error:
         raise SetupError(f"this kernel needs NVRTC. Run: pip install 'nvidia-cuda-nvrtc>=13,<13.5' ({error})") from None
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            raise RejectedError(log.decode(errors="replace").strip("\0\n ") or status.name)
-        if _LTO in options:
-            return _fetch(program, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
-        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        if trace_folder is None:
+            return Compiled(_run(program, options), [])
+        # After a `#line` or an error the tracer keeps pointers to freed memory, and the next compile crashes on them.
+        code = _in_a_fork(lambda: _run(program, [*options, f"--fdevice-time-trace={trace_folder}/trace"]))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+    trace = json.loads(Path(trace_folder, "trace.json").read_text(encoding="utf-8", errors="surrogateescape"))
+    opened = (event for event in trace["traceEvents"] if event.get("name") == "Processing Header File")
+    return Compiled(code, [event["args"]["detail"] for event in opened])
+
+
+def _run(program: Any, options: Sequence[str]) -> bytes:
+    from cuda.bindings import nvrtc
+
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        raise RejectedError(log.decode(errors="replace").strip("\0\n ") or status.name)
+    if _LTO in options:
+        return _fetch(program, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
+    return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+
+
+def _in_a_fork(job: Callable[[], bytes]) -> bytes:
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    with ours:
+        with theirs, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+            if (pid := os.fork()) == 0:
+                try:
+                    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+                    theirs.send(job())
+                except RejectedError as error:
+                    theirs.send(error)
+                finally:
+                    os._exit(0)
+        try:
+            result = ours.recv()
+        except EOFError:
+            raise ToolchainError("NVRTC crashed") from None
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    if isinstance(result, RejectedError):
+        raise result
+    return result
 
 
 def _fetch(program: Any, get_size: Any, get: Any) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.compat.tilelang.device_asserts import without_folders
 from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
@@ -24,7 +25,7 @@ def _assert(emit: Expressions, call: ir.Call) -> Code:
     condition, *message = _arguments(emit, call, 1 + call.op.endswith("msg"))
     if condition.dtype.lanes > 1:
         raise emit.unsupported("its condition must be a scalar")
-    return emit.call("device_assert", condition, *map(emit.text, message))
+    return emit.call("device_assert", condition, *map(without_folders, map(emit.text, message)))
 
 
 @extern("debug_print_msg")

@@ -7,12 +7,29 @@ variable is read at TileLang's import, which lets a script set it.
 import os
 import sys
 
+_OTHER_TARGETS = ("", "auto", "ascend", "c", "cpu", "cuda", "hip", "llvm", "metal", "rocm", "webgpu")
+"""Earlier releases of TileLang read the variable too."""
+
+
+def _is_requested() -> bool:
+    value = os.environ.get("TILELANG_TARGET", "").strip()
+    if value.lower() == "cutedsl":
+        return True
+    if value.lower().partition(" ")[0] not in _OTHER_TARGETS:
+        import warnings
+
+        from tilelang_cutedsl.errors import BackendWarning
+
+        message = f"TILELANG_TARGET is {value!r}, not 'cutedsl', so tilelang-cutedsl is off"
+        warnings.warn(message, BackendWarning, stacklevel=1)
+    return False
+
 
 class _Finder:
     searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name != "tilelang" or self.searching or os.environ.get("TILELANG_TARGET", "").strip().lower() != "cutedsl":
+        if name != "tilelang" or self.searching or not _is_requested():
             return None
         from importlib.util import find_spec
 
