@@ -1,23 +1,22 @@
-"""Frozen options. This is the only module that reads the environment."""
+"""Frozen options, and what each environment variable means. No other module asks for one."""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
 import enum
-import math
 import numbers
 import os
 import re
 import shlex
-import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilelang_cutedsl.errors import BackendWarning, OptionError, SetupError, UnsupportedError, attempting
+from tilelang_cutedsl import variables
+from tilelang_cutedsl.errors import BackendWarning, OptionError, SetupError, UnsupportedError
 
 ARCH_WITHOUT_GPU = "sm_90a"
 OWN_FLAG_PREFIX = "--cutedsl-"
@@ -32,12 +31,10 @@ ARCHS = (
 
 _PREFIX = "TILELANG_CUTEDSL_"
 _PATH_VARIABLES = tuple(_PREFIX + name for name in ("BUNDLE", "EDIT", "RECORD", "TUNINGS"))
-_PATH_LISTS = ("TILELANG_CACHE_DIR", "TILELANG_CUTEDSL_BUNDLE")
 VARIABLES = (
     *_PATH_VARIABLES,
     *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "FORCE", "STRICT", "TUNE", "VERIFY", "WORKERS")),
 )
-_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ def flag_without(optimisation: str) -> str:
 
 def flags_from_environment() -> list[str]:
     """What TILELANG_CUTEDSL_DISABLE switches off for every kernel. As flags, it is part of each kernel's key."""
-    names = re.findall(r"[^\s,;:]+", _variable("TILELANG_CUTEDSL_DISABLE").lower().replace("_", "-"))
+    names = re.findall(r"[^\s,;:]+", variables.text("TILELANG_CUTEDSL_DISABLE").lower().replace("_", "-"))
     return [flag_without(name) for name in sorted(set(names))]
 
 
@@ -134,7 +131,7 @@ def normalize_arch(arch: str) -> str:
 def require_compilable(arch: str) -> None:
     """Cards older than the oldest have their own refusal, which says what to do instead."""
     if arch not in ARCHS and CompileOptions(arch).sm >= 80:
-        is_named = _variable("TILELANG_CUTEDSL_ARCH") and known_arch() == arch
+        is_named = variables.text("TILELANG_CUTEDSL_ARCH") and known_arch() == arch
         origin = ", which TILELANG_CUTEDSL_ARCH names" if is_named else ""
         raise UnsupportedError(f"CuTeDSL knows no card {arch}{origin}; it compiles for {', '.join(ARCHS)}")
 
@@ -150,7 +147,7 @@ def gpu_arch() -> str | None:
 
 def known_arch() -> str | None:
     """The architecture that the user named, or else the GPU's."""
-    named = _variable("TILELANG_CUTEDSL_ARCH")
+    named = variables.text("TILELANG_CUTEDSL_ARCH")
     if not named:
         return gpu_arch()
     try:
@@ -169,14 +166,14 @@ def request_backend() -> None:
 
 
 def backend_requested() -> bool:
-    return _variable("TILELANG_TARGET").lower() == "cutedsl"
+    return variables.text("TILELANG_TARGET").lower() == "cutedsl"
 
 
 def anchor_paths(*others: str) -> None:
     """Tie the relative paths in our variables, and in `others`, to the working folder of this moment."""
     for name in (*_PATH_VARIABLES, *others):
         with contextlib.suppress(SetupError):  # Reported when the variable is used.
-            _paths(name)
+            variables.paths(name)
 
 
 def warn_of_misspelt_variables() -> None:
@@ -188,75 +185,75 @@ def warn_of_misspelt_variables() -> None:
 
 
 def force() -> bool:
-    return _switch("TILELANG_CUTEDSL_FORCE")
+    return variables.switch("TILELANG_CUTEDSL_FORCE")
 
 
 def cache_folders() -> tuple[Path, ...]:
     """Where kernels are looked for, in order. Only the first is written."""
     default = "~/.tilelang/cache"
-    if not all(root.strip() for root in _tilelang_variable("TILELANG_CACHE_DIR", default).split(os.pathsep)):
+    if not all(root.strip() for root in variables.setting("TILELANG_CACHE_DIR", default).split(os.pathsep)):
         raise SetupError("TILELANG_CACHE_DIR holds an empty path; unset it or name a folder")
-    return tuple(root / "tilelang-cutedsl" for root in _paths("TILELANG_CACHE_DIR", default))
+    return tuple(root / "tilelang-cutedsl" for root in variables.paths("TILELANG_CACHE_DIR", default))
 
 
 def cache_enabled() -> bool:
-    env = _tilelang_env()
-    return not _switch("TILELANG_DISABLE_CACHE") and (env is None or bool(env.is_cache_enabled()))
+    env = variables.tilelang_env()
+    return not variables.switch("TILELANG_DISABLE_CACHE") and (env is None or bool(env.is_cache_enabled()))
 
 
 def cache_limit_bytes() -> int:
-    return int(_number("TILELANG_CUTEDSL_CACHE_MB", 4096) * 2**20)
+    return int(variables.number("TILELANG_CUTEDSL_CACHE_MB", 4096) * 2**20)
 
 
 def compile_time_limit() -> float | None:
     """Seconds, or None for no limit."""
-    return _number("TILELANG_COMPILE_TIMEOUT_SECONDS", 600) or None
+    return variables.number("TILELANG_COMPILE_TIMEOUT_SECONDS", 600) or None
 
 
 def announce_compiles() -> bool:
-    return _switch("TILELANG_PRINT_ON_COMPILATION", default="1")
+    return variables.switch("TILELANG_PRINT_ON_COMPILATION", default="1")
 
 
 def worker_count() -> int:
-    return int(_number("TILELANG_CUTEDSL_WORKERS", 0)) or len(os.sched_getaffinity(0))
+    return int(variables.number("TILELANG_CUTEDSL_WORKERS", 0)) or len(os.sched_getaffinity(0))
 
 
 def bundle_paths() -> tuple[Path, ...]:
-    return _paths("TILELANG_CUTEDSL_BUNDLE")
+    return variables.paths("TILELANG_CUTEDSL_BUNDLE")
 
 
 def strict() -> bool:
-    return _switch("TILELANG_CUTEDSL_STRICT")
+    return variables.switch("TILELANG_CUTEDSL_STRICT")
 
 
 def verify() -> str | None:
     """What a difference from the CUDA backend does: "raise" or "warn". None if kernels are not compared with it."""
-    return {"on": "raise", "warn": "warn"}.get(_choice("TILELANG_CUTEDSL_VERIFY", others=("warn",)))
+    return {"on": "raise", "warn": "warn"}.get(variables.choice("TILELANG_CUTEDSL_VERIFY", others=("warn",)))
 
 
 def record_folder() -> Path | None:
-    return _folder("TILELANG_CUTEDSL_RECORD")
+    return variables.folder("TILELANG_CUTEDSL_RECORD")
 
 
 def edit_folder() -> Path | None:
-    return _folder("TILELANG_CUTEDSL_EDIT")
+    return variables.folder("TILELANG_CUTEDSL_EDIT")
 
 
 def tune_everything() -> bool:
-    return _switch("TILELANG_CUTEDSL_TUNE")
+    return variables.switch("TILELANG_CUTEDSL_TUNE")
 
 
 def tuning_folders() -> tuple[Path, ...]:
     """Where tuning records are looked for, in order. Only the first is written."""
-    named = _folder("TILELANG_CUTEDSL_TUNINGS")
+    named = variables.folder("TILELANG_CUTEDSL_TUNINGS")
     return (named,) if named else tuple(folder / "tunings" for folder in cache_folders())
 
 
 def tuning_cache_enabled() -> bool:
     """A folder that the user named for records is used even when the kernel cache is off."""
-    if _switch("TILELANG_AUTO_TUNING_DISABLE_CACHE"):
+    if variables.switch("TILELANG_AUTO_TUNING_DISABLE_CACHE"):
         return False
-    return cache_enabled() or _folder("TILELANG_CUTEDSL_TUNINGS") is not None
+    return cache_enabled() or variables.folder("TILELANG_CUTEDSL_TUNINGS") is not None
 
 
 def child_environment(**changes: str) -> dict[str, str]:
@@ -272,69 +269,10 @@ def worker_environment() -> dict[str, str]:
 
 def nvcc_homes() -> list[Path]:
     """The toolkits that the user names."""
-    return [Path(os.path.expanduser(home)) for home in map(_variable, ("CUDA_HOME", "CUDA_PATH")) if home]
+    return [Path(os.path.expanduser(home)) for home in map(variables.text, ("CUDA_HOME", "CUDA_PATH")) if home]
 
 
 def nvcc_environment() -> dict[str, str]:
     """Without the variables that add flags or folders, which no key covers."""
     dropped = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
     return {name: value for name, value in os.environ.items() if name not in dropped}
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-def _tilelang_env() -> Any:
-    return getattr(sys.modules.get("tilelang.env"), "env", None)
-
-
-def _tilelang_variable(name: str, default: str) -> str:
-    """Programs may also set TileLang's variables by assigning to `tilelang.env`."""
-    return str(getattr(_tilelang_env(), name, os.environ.get(name, default))).strip()
-
-
-def _choice(name: str, default: str = "", others: tuple[str, ...] = ()) -> str:
-    """One of "on", "off" and `others`."""
-    value = _tilelang_variable(name, default)
-    if value.lower() not in (*_ON, *_OFF, *others):
-        choices = ", ".join(["1", "0", *others])
-        warnings.warn(f"{name} is {value!r}, which is none of {choices}; it is off", BackendWarning, stacklevel=1)
-    return "on" if value.lower() in _ON else value.lower() if value.lower() in others else "off"
-
-
-def _switch(name: str, default: str = "") -> bool:
-    return _choice(name, default) == "on"
-
-
-def _folder(name: str) -> Path | None:
-    return next(iter(_paths(name)), None)
-
-
-def _paths(name: str, default: str = "") -> tuple[Path, ...]:
-    """A relative path is written back in full, so that it means the same after `chdir` and in child processes."""
-    value = _tilelang_variable(name, default)
-    parts = value.split(os.pathsep) if name in _PATH_LISTS else [value]
-    given = [Path(os.path.expanduser(part.strip())) for part in parts if part.strip()]
-    if all(path.is_absolute() for path in given):
-        return tuple(given)
-    with attempting(f"find the working folder, to which {name} is relative"):
-        paths = tuple(path.absolute() for path in given)
-    if name not in _PATH_LISTS or not any(os.pathsep in str(path) for path in paths):
-        full = os.pathsep.join(map(str, paths))
-        if _variable(name) == value:
-            os.environ[name] = full
-        if _tilelang_variable(name, full) != full:
-            setattr(_tilelang_env(), name, full)
-    return paths
-
-
-def _number(name: str, default: float) -> float:
-    text = _tilelang_variable(name, "")
-    try:
-        number = float(text or default)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < 1e15:
-        raise SetupError(f"{name} must be a number that is not negative, not {text!r}")
-    return number
