@@ -85,3 +85,10 @@ def test_an_edited_module_that_imports_other_code_is_not_cached(edited):
     edited.write_text(f"{edited.read_text()}\nimport numpy\n")
     assert tilelang_cutedsl.compile(scale(3.0)).cubin
     assert len(tilelang_cutedsl.cache.entries()) == 1
+
+
+def test_a_tuning_record_that_cannot_be_removed_is_named(write, monkeypatch):
+    write({f"tunings/k-{'0' * 12}-{'0' * 8}.json/file": ""})
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", "tunings")
+    with pytest.raises(SetupError, match=r"cannot remove the tuning record .*/tunings/k-0"):
+        tilelang_cutedsl.autotune.clear_cache()

@@ -7,11 +7,14 @@ none, and `storing` for each of the two includes.
 from pathlib import Path
 
 import pytest
+import tilelang
+import torch
 from settings.settings_kernels import checked, storing
 from tilelang.cuda import debug
 
 import tilelang_cutedsl
 from tilelang_cutedsl import BackendWarning, SetupError, bundle
+from tilelang_cutedsl.autotune.entry import first_launch
 from tilelang_cutedsl.compat.tilelang import device_asserts
 from tilelang_cutedsl.driver import scheduling
 
@@ -65,3 +68,12 @@ def test_an_edited_module_is_found_by_its_old_name(write, monkeypatch, tmp_path)
     write({f"edits/checked-{key[:12]}.py": old.artifact(key).source.replace("100", "12345")})
     assert "1234" in tilelang_cutedsl.compile(checked("/srv")).ptx
     assert len(list((tmp_path / "edits").iterdir())) == 1
+
+
+def test_the_winner_among_the_compilers_choices_is_asked_for_by_its_old_key(monkeypatch):
+    kernel, asked = tilelang.compile(checked("/srv")), []
+    monkeypatch.setattr(first_launch.tuner, "recall", lambda task: asked.append(task.code["program"]))
+    monkeypatch.setattr(first_launch.cards, "holding", lambda arguments: None)
+    monkeypatch.setattr(kernel, "torch_function", lambda *arguments: None)
+    first_launch.FirstLaunch(kernel)(torch.zeros(32, dtype=torch.int32))
+    assert asked[0] in bundle.Bundle(BUNDLE).kernels and asked[1:] == [kernel.program.key]

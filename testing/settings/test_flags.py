@@ -59,7 +59,18 @@ def test_the_preprocessors_flags_in_each_spelling(flags, words):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--ftz=maybe", "--fmad", "--maxrregcount=lots", "-I", "-include -O3", "-D", "-D3=x", "-DNAME=it's"]
+    "flag",
+    [
+        "--ftz=maybe",
+        "--fmad",
+        "--use_fast_math=false",
+        "--maxrregcount=lots",
+        "-I",
+        "-include -O3",
+        "-D",
+        "-D3=x",
+        "-DNAME=it's",
+    ],
 )
 def test_a_flag_that_cannot_be_read_is_named(flag):
     with pytest.raises(tilelang_cutedsl.CompileError, match=re.escape(repr(flag))):
@@ -84,3 +95,14 @@ def test_the_known_cards_are_cutedsls():
     from cutlass.base_dsl.enums import Arch
 
     assert {options.normalize_arch(arch.name) for arch in Arch} == set(options.ARCHS)
+
+
+def test_a_gpu_that_is_not_there_is_named(monkeypatch):
+    import torch
+
+    from tilelang_cutedsl.autotune.measure import card
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(tilelang_cutedsl.SetupError, match="no GPU 2 to tune on; torch sees 2"):
+        card.find(2)

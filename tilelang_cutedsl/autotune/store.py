@@ -17,7 +17,7 @@ from tilelang_cutedsl.autotune.space import Config
 from tilelang_cutedsl.autotune.task import Task
 from tilelang_cutedsl.autotune.trial import Trial
 from tilelang_cutedsl.compat import versions
-from tilelang_cutedsl.errors import BackendWarning
+from tilelang_cutedsl.errors import BackendWarning, attempting
 from tilelang_cutedsl.support import container
 
 FORMAT_VERSION = 1
@@ -162,7 +162,8 @@ def clear_cache(kernel: Any = None) -> int:
             table.clear()
     paths = records(name)
     for path in paths:
-        path.unlink(missing_ok=True)
+        with attempting(f"remove the tuning record {path}"):
+            path.unlink(missing_ok=True)
     return len(paths)
 
 

@@ -109,5 +109,6 @@ def _checked(name: str, value: str, typed: str) -> Iterator[Flag]:
         words = [word for item in _LIST_ITEM.findall(value) for word in _split(item)]
         yield from (flag for flag in read_words(words) if flag.name in (*PATHS, *MACROS))
     else:
+        require(not (value and name in ("use_fast_math", "generate-line-info")), "no value")
         require(name != "maxrregcount" or re.fullmatch("[0-9]+", value), "a number")
         yield Flag(name, value)
