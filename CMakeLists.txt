@@ -22,7 +22,7 @@ Python_add_library(_prover MODULE WITH_SOABI
   src/prover/solver.cc
   src/prover/terms.cc
 )
-install(TARGETS _prover LIBRARY DESTINATION tilelang_cutedsl/lowering)
+install(TARGETS _prover LIBRARY DESTINATION tilelang_cutedsl/compat)
 
 foreach(module _launcher _prover)
   target_compile_features(${module} PRIVATE cxx_std_17)

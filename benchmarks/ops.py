@@ -24,7 +24,12 @@ _GENERATORS = (
     *(f"3rdparty/tvm/src/target/source/codegen_c.{end}" for end in ("cc", "h")),
 )
 _RULE_KINDS = ("cuda.FLowerIntrinsic", "default.FLowerIntrinsic", "default.FLegalize")
-_READERS = ("ir/read.py", "ir/read_expr.py", "passes/pointer_values.py")
+_READERS = (
+    "lowering/read_kernel.py",
+    "lowering/read_stmt.py",
+    "lowering/read_expr.py",
+    "passes/legalize/pointer_values.py",
+)
 """Our modules that turn ops into other nodes, so that those need no rule."""
 _PARTS_OF_OTHERS = ("tl.access_ptr", "tirx.tvm_tuple")
 """They only spell an operand of another op or of an attribute."""

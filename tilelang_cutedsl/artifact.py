@@ -42,6 +42,18 @@ class Binary:
 
 
 @dataclass(frozen=True)
+class Summary:
+    """What the compiler found and did, for the tuner."""
+
+    applied_passes: tuple[str, ...]
+    """The optional ones that changed something."""
+    most_threads: int
+    """The largest block that ptxas plans for."""
+    reads_constant_tensors: bool
+    trades_registers: bool
+
+
+@dataclass(frozen=True)
 class Artifact:
     """A compiled program."""
 
@@ -52,6 +64,8 @@ class Artifact:
     binary: Binary
     plan: Mapping[str, Any]
     """The launch plan, as JSON data."""
+    summary: Summary | None = None
+    """The first release stored none; see `autotune/released.py`."""
 
     def to_bytes(self, key: str) -> bytes:
         """The stored form. It names its key, so that a file cannot stand in for another."""
@@ -64,6 +78,7 @@ class Artifact:
             "kernels": [asdict(kernel) for kernel in self.binary.kernels],
             "headers": self.binary.headers,
             "plan": self.plan,
+            "summary": self.summary and asdict(self.summary),
         }
         return container.pack("kernel", FORMAT_VERSION, header, self.binary.cubin)
 
@@ -78,6 +93,8 @@ class Artifact:
             files = header.get("headers")
             headers = None if files is None else tuple(FileDigest(*map(str, each)) for each in files)
             binary = Binary(header["ptx"], bytes(cubin), kernels, headers)
-            return cls(header["name"], header["arch"], header["source"], binary, header["plan"])
+            fields = header.get("summary")
+            summary = fields and Summary(**{**fields, "applied_passes": tuple(fields["applied_passes"])})
+            return cls(header["name"], header["arch"], header["source"], binary, header["plan"], summary)
         except (KeyError, TypeError) as error:
             raise container.FormatError(f"is damaged: {error!r}") from None

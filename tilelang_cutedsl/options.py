@@ -21,6 +21,8 @@ from tilelang_cutedsl.errors import BackendWarning, OptionError, SetupError, Uns
 ARCH_WITHOUT_GPU = "sm_90a"
 OWN_FLAG_PREFIX = "--cutedsl-"
 """Such flags are for the pass manager. nvcc does not know them."""
+Z3_SHORTCUTS = "z3-shortcuts"
+"""Switched off as a pass is, though it is none."""
 _OWN_FLAG = re.compile(rf"(?<!\S){OWN_FLAG_PREFIX}\S*")
 _LINE_INFO_FLAGS = frozenset({"lineinfo", "generate-line-info"})
 ARCHS = (

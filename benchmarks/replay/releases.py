@@ -84,5 +84,9 @@ def _install(commit: str, folder: Path, variables: dict[str, str]) -> Path:
         venv.create(folder, clear=True, symlinks=True)
         install = ["install", "--quiet", "--no-deps", f"git+{PROJECT.as_uri()}@{commit}"]
         subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], env=variables, check=True)
-        borrowed.write_text("".join(f"{path}\n" for path in sys.path if path and Path(path) != PROJECT))
+        paths = [Path(path) for path in sys.path if path and Path(path) != PROJECT]
+        # NVIDIA's libraries are looked for in the environment's own folder alone.
+        if libraries := next((path / "nvidia" for path in paths if (path / "nvidia").is_dir()), None):
+            borrowed.with_name("nvidia").symlink_to(libraries)
+        borrowed.write_text("".join(f"{path}\n" for path in paths))
     return python

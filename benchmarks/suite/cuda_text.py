@@ -48,10 +48,10 @@ class CudaText:
 def _text_of_program(program: Any) -> str:
     from tilelang import tvm
 
-    from tilelang_cutedsl import lowering
+    from tilelang_cutedsl.driver.stages import Compilation
 
     with tvm.transform.PassContext(opt_level=3, config=dict(program.options.pass_configs)):
-        return _text(lowering.lower(program.func, program.options).split_device, program.options.arch)
+        return _text(Compilation(program.func, program.options).lowered.split_device, program.options.arch)
 
 
 def _text(device: Any, arch: str) -> str:

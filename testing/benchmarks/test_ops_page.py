@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import tilelang.language as T
-from support.compiling import built, emitted
+from support.compiling import built, compilation, emitted
 from tilelang import tvm
 
 from benchmarks import ops
@@ -13,7 +13,6 @@ from benchmarks.suite.recorder import Recorder
 from tilelang_cutedsl import lowering
 from tilelang_cutedsl.emit import rules
 from tilelang_cutedsl.errors import UnsupportedError
-from tilelang_cutedsl.options import CompileOptions
 
 
 def call(dtype, op, *args):
@@ -93,7 +92,7 @@ def test_only_kernels_that_passing_cases_launch_count():
         ops.merged(before, records)
 
 
-def test_the_recorder_notes_ops_from_before_and_after_lowering(tmp_path):
+def test_the_recorder_notes_ops_from_before_and_after_lowering(tmp_path, monkeypatch):
     @T.prim_func
     def kernel(A: T.Tensor((64,), "float32")):
         with T.Kernel(1, threads=64):
@@ -106,8 +105,8 @@ def test_the_recorder_notes_ops_from_before_and_after_lowering(tmp_path):
 
     notes = []
     recorder = Recorder(notes.append, tmp_path)
-    lower = recorder._lowering(lowering.lower)
-    compile_kernel = recorder._compiling(lambda func: lower(func, CompileOptions.create("sm_90a")) and Kernel(), False)
+    monkeypatch.setattr(lowering, "lower", recorder._lowering(lowering.lower))
+    compile_kernel = recorder._compiling(lambda func: compilation(func).lowered and Kernel(), False)
     compile_kernel(kernel).torch_function()
     (launched,) = (note for note in notes if note.get("launched"))
     assert {"tirx.exp", "tirx.call_pure_extern", "tirx.tvm_storage_sync"} <= set(launched["ops"])

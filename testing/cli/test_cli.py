@@ -5,11 +5,13 @@ import pytest
 from integration.plugin_support import HOOK_FOLDER, ROOT, made_up_artifact
 from support.tuned_shapes import reverse_rows
 
-from tilelang_cutedsl import SetupError, bundle, cache, lowering
+from tilelang_cutedsl import SetupError, bundle, cache, ir
 from tilelang_cutedsl.cli import doctor, main
 from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.integration.reference import build_with_cuda
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.passes import pipeline
 
 SCRIPT = """\
 import sys
@@ -65,12 +67,19 @@ def test_inspect_saves_every_stage_even_if_the_script_then_fails(tmp_path, capsy
         "kernel.sm_90a.ptx": "st.global",
         "kernel.sass": "STG",
         "plan.json": "scale_kernel",
+        "passes/01-dead-reducers.tir": "def scale(",
+        "remarks.txt": "block-packing: idle",
     }
     backends = ["CuTeDSL"]
     if shutil.which("nvcc"):
         expected.update({"cuda.cu": "__global__", "cuda.sass": "STG"})
         backends.append("CUDA")
     assert [name for name, text in expected.items() if text not in (folder / name).read_text()] == []
+    steps = {path.stem.partition("-")[2]: path.read_text() for path in sorted((folder / "passes").glob("*.ir"))}
+    assert list(steps) == ["as-read", *(each.name for each in pipeline.AFTER_LOWERING)]
+    assert all(ir.to_text(ir.parse(text)) == text for text in steps.values())
+    assert ("noalias" in steps["whole-words"], "noalias" in steps["aliasing"]) == (False, True)
+    assert "  aliasing: applied" in output.out
     rows = {row[0]: row for row in map(str.split, output.out.splitlines()) if row[-1:] == ["scale_kernel"]}
     for backend in backends:
         registers, stack, local, shared, instructions = map(int, rows[backend][1:6])
@@ -82,7 +91,7 @@ def test_inspect_saves_every_stage_even_if_the_script_then_fails(tmp_path, capsy
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_the_cuda_backend_gets_none_of_our_rewrites_or_flags():
     options = CompileOptions.create("sm_90a", None, ["-DA=1 --cutedsl-no-predication"])
-    source, cubin = build_with_cuda(lowering.lower(reverse_rows(), options), options)
+    source, cubin = build_with_cuda(Compilation(reverse_rows(), options).lowered, options)
     assert "__launch_bounds__(32," in source
     assert cubin.startswith(b"\x7fELF")
 

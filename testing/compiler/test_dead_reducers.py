@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 import tilelang.language as T
-from support.compiling import emitted, run_on_cpu
+from support.compiling import compilation, emitted, run_on_cpu
 from tilelang import tvm
-
-from tilelang_cutedsl.lowering.dead_reducers import drop_dead_reducers
 
 pytestmark = pytest.mark.filterwarnings("ignore:alloc_reducer:DeprecationWarning")
 
@@ -37,7 +35,7 @@ def test_dead_reducers_leave_no_trace():
 
 def test_a_kernel_without_dead_reducers_is_not_rebuilt():
     kernel = summing(spare=False)
-    assert drop_dead_reducers(kernel) is kernel
+    assert compilation(kernel).lowered.func is kernel
 
 
 def test_the_effects_of_a_dropped_update_still_happen_under_their_conditions():

@@ -5,9 +5,7 @@ import re
 import numpy as np
 import pytest
 import tilelang.language as T
-from support.compiling import emitted, run_on_cpu
-
-from tilelang_cutedsl.lowering.empty_loops import guard_empty_loops
+from support.compiling import compilation, emitted, run_on_cpu
 
 EXTENTS = {
     "lanes below six": lambda thread, k: (37 - thread % 32) // 32,
@@ -38,7 +36,7 @@ def test_each_thread_makes_its_own_number_of_turns(extent):
 
 def test_a_loop_that_always_runs_is_left_alone():
     func = counting(lambda thread, k: thread % 2 + 1)
-    assert guard_empty_loops(func) is func
+    assert compilation(func).lowered.func is func
 
 
 def test_a_loop_that_an_assumption_makes_short():

@@ -192,10 +192,10 @@ def test_other_cards(arch):
     assert stored_constant(binary) == 10 * int(re.search(r"\d+", arch)[0])
 
 
-@pytest.mark.parametrize(("statement", "promised"), [("", True), ("__threadfence();", False)])
-def test_tensors_that_threads_may_share_are_not_promised_private(statement, promised):
-    source = emitted(calling(f"__device__ int f(int x) {{ {statement} return x; }}", "f"))
-    assert ("(y, i32, noalias=True)" in source) == promised
+@pytest.mark.parametrize("statement", ["", "__threadfence();"])
+def test_imported_c_may_share_a_written_tensor_between_threads_whatever_its_text(statement):
+    assert "(y, i32)" in emitted(calling(f"__device__ int f(int x) {{ {statement} return x; }}", "f"))
+    assert "(y, i32, noalias=True)" in emitted(calling("", "__brev"))
 
 
 def test_included_files_are_compiled_and_in_the_key(tmp_path):

@@ -6,12 +6,11 @@ import operator
 import random
 
 import pytest
+import tilelang.language as T
+from support.compiling import compilation
 from tilelang import tvm
 
-from tilelang_cutedsl import lowering
-from tilelang_cutedsl.driver import sample
-from tilelang_cutedsl.lowering import prover
-from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.compat import prover
 
 tirx = tvm.tirx
 # Each operation on TIR, and on Python's integers.
@@ -35,7 +34,7 @@ def random_term(rng, variables, depth):
 
 
 def test_exactly_the_true_claims_are_proved():
-    assert prover.is_installed()
+    assert prover.install()
     rng, (a, b) = random.Random(0), (tirx.Var(name, "int32") for name in "ab")
     generous = tvm.transform.PassContext(config={"arith.z3_rlimit": 10**8})
     with prover.shortcuts() as counts, generous:
@@ -65,8 +64,44 @@ def test_an_analyzer_outlives_the_shortcuts():
     assert not analyzer.can_prove(b * a != 50)
 
 
+def ragged_rows():
+    """Its bounds checks and barriers hang on what Z3 says."""
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((rows, 200), "float16"), Order: T.Tensor((rows,), "int32"), Y: T.Tensor((200, rows), "float16")
+    ):
+        with T.Kernel(T.ceildiv(rows, 24), T.ceildiv(200, 64), threads=128) as (a, b):
+            tile = T.alloc_shared((24, 64), "float16")
+            for i, j in T.Parallel(24, 64):
+                tile[i, j] = X[Order[a * 24 + i], b * 64 + j]
+            for j, i in T.Parallel(64, 24):
+                Y[b * 64 + j, a * 24 + i] = tile[i, j] + tile[(i * i) % 24, j]
+
+    return kernel
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """For each lowering that took the shortcuts, how its questions were answered."""
+    seen, shortcuts = [], prover.shortcuts
+
+    @contextlib.contextmanager
+    def counted():
+        with shortcuts() as counts:
+            seen.append(counts)
+            yield counts
+
+    monkeypatch.setattr(prover, "shortcuts", counted)
+    return seen
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-def test_lowering_gives_the_same_program(arch, monkeypatch):
-    quick = lowering.lower(sample.increment(), CompileOptions(arch))
-    monkeypatch.setattr(prover, "shortcuts", contextlib.nullcontext)
-    tvm.ir.assert_structural_equal(quick.device, lowering.lower(sample.increment(), CompileOptions(arch)).device)
+def test_lowering_gives_the_same_program_as_with_the_shortcuts_switched_off(arch, answers):
+    func = ragged_rows()
+    quick = compilation(func, arch).lowered
+    plain = compilation(func, arch, compile_flags="--cutedsl-no-z3-shortcuts").lowered
+    (counts,) = answers
+    assert min(counts[kind] for kind in ("refuted", "remembered", "solved")) > 0, counts
+    assert quick.device.script() == plain.device.script()

@@ -5,13 +5,14 @@ import types
 import pytest
 import tilelang.language as T
 import torch
+from support.compiling import compilation
 
 from tilelang_cutedsl import BackendWarning, MismatchError
+from tilelang_cutedsl.analysis import summary
 from tilelang_cutedsl.integration import reference
 from tilelang_cutedsl.integration.checker import CheckedLaunch
 from tilelang_cutedsl.integration.checker.comparison import TOLERANCES, compare
 from tilelang_cutedsl.integration.checker.copies import copy_tensors
-from tilelang_cutedsl.integration.checker.traits import Traits, read_traits
 from tilelang_cutedsl.integration.kernel import make_program
 from tilelang_cutedsl.runtime import Parameter
 
@@ -107,10 +108,12 @@ def indirect(x: T.Tensor((4,), T.ptr), y: T.Tensor((4,), "float32"), total: T.Te
         target[0] += y[0] + total[0]
 
 
-def test_traits_are_read_from_the_program():
-    assert read_traits(plain) == Traits()
-    assert read_traits(ticketed) == Traits(depends_on_timing=True)
-    assert read_traits(indirect) == Traits(treats_addresses_as_numbers=True)
+@pytest.mark.parametrize(
+    ("func", "expected"), [(plain, [False, False]), (ticketed, [True, False]), (indirect, [False, True])]
+)
+def test_traits_are_read_from_the_program(func, expected):
+    (facts,) = compilation(func).facts
+    assert [summary.depends_on_timing(facts), summary.treats_addresses_as_numbers(facts)] == expected
 
 
 def scale(x, y, total, factor=3):

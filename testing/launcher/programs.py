@@ -5,26 +5,28 @@ import json
 
 import tilelang.language as T
 
-from tilelang_cutedsl import host, lowering
+from tilelang_cutedsl import host
 from tilelang_cutedsl.artifact import Artifact, Binary, KernelInfo
-from tilelang_cutedsl.host.kernels import param_sizes
+from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.options import CompileOptions
 
 
 @functools.cache
-def lower(program, *args):
-    return lowering.lower(program(*args), CompileOptions.create("sm_90a"))
+def plan_of(program, *args, out_idx=()):
+    """Of the program as written, so that these tests hold whatever the optional passes do."""
+    options = CompileOptions.create("sm_90a", compile_flags="--cutedsl-no-optional")
+    return Compilation(program(*args), options, out_idx).plan
 
 
-def kernel_infos(lowered):
-    functions = lowered.device.functions.items()
-    return tuple(KernelInfo(str(var.name_hint), f"{var.name_hint}_0", param_sizes(f), 0, 0, 0) for var, f in functions)
+def kernel_infos(plan):
+    sizes = {entry["name"]: tuple(entry["param_sizes"]) for entry in plan["kernels"]}
+    return tuple(KernelInfo(name, f"{name}_0", each, 0, 0, 0) for name, each in sizes.items())
 
 
 def artifact(program, *args, out_idx=()):
-    lowered = lower(program, *args)
-    infos = kernel_infos(lowered)
-    plan = json.loads(json.dumps(host.build_plan(lowered.func, lowered.host, lowered.device, infos, out_idx)))
+    plan = plan_of(program, *args, out_idx=tuple(out_idx))
+    infos = kernel_infos(plan)
+    plan = json.loads(json.dumps(host.with_symbols(plan, infos)))
     cubin = "".join(" ".join([info.symbol, *map(str, info.param_sizes)]) + "\n" for info in infos).encode()
     return Artifact(plan["name"], "sm_90a", "source", Binary("ptx", cubin, infos), plan)
 

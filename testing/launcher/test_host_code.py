@@ -104,14 +104,14 @@ def test_parameters_describe_the_program():
 
 
 def test_a_cubin_with_other_parameters_is_refused():
-    lowered = P.lower(P.affine)
-    (info,) = P.kernel_infos(lowered)
+    plan = P.plan_of(P.affine)
+    (info,) = P.kernel_infos(plan)
     for infos, message in (
         ([dataclasses.replace(info, param_sizes=(8, 8))], r"\[8, 8\].*\[8, 8, 4\]"),
         ([], "no kernel"),
     ):
         with pytest.raises(ToolchainError, match=message):
-            host.build_plan(lowered.func, lowered.host, lowered.device, infos, ())
+            host.with_symbols(plan, infos)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,26 @@
 """Take a PrimFunc through our stages in this process, with no cache and no GPU."""
 
+import functools
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from support import host_model
 
-from tilelang_cutedsl import lowering
-from tilelang_cutedsl.driver import stages
+from tilelang_cutedsl import emit
+from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.passes import pipeline
 from tilelang_cutedsl.toolchain import dsl
 
 
+def compilation(func, arch="sm_90a", pass_configs=None, compile_flags=None):
+    return Compilation(func, CompileOptions.create(arch, pass_configs, compile_flags))
+
+
 def emitted(func, arch="sm_90a", pass_configs=None, compile_flags=None):
-    options = CompileOptions.create(arch, pass_configs, compile_flags)
-    return stages.emit_source(lowering.lower(func, options), options)
+    return compilation(func, arch, pass_configs, compile_flags).source
 
 
 def built(func, arch="sm_90a", pass_configs=None, compile_flags=None):
@@ -22,32 +28,25 @@ def built(func, arch="sm_90a", pass_configs=None, compile_flags=None):
     return dsl.build(emitted(func, arch, pass_configs, compile_flags))
 
 
-def run_on_cpu(func, *arguments, pass_configs=None):
+def run_on_cpu(func, *arguments, pass_configs=None, compile_flags=None):
     """Execute the emitted code on numpy arrays and numbers, given in the order of `func`'s parameters.
 
-    Threads run one after another, so the kernel must not use barriers or warp ops. Shapes and the grid are static.
+    Threads run one after another, so the kernel must not use barriers or warp ops.
     """
-    options = CompileOptions.create("sm_90a", pass_configs)
-    lowered = lowering.lower(func, options)
-    source = stages.emit_source(lowered, replace(options, arch="cpu"))
-    names = [str(func.buffer_map[p].data.name if p in func.buffer_map else p.name) for p in func.params]
-    given = dict(zip(names, arguments, strict=True))
-    (kernel,) = lowered.device.functions.values()
-    extents = {str(tag): int(extent) for tag, extent in kernel.attrs["thread_extent"].items()}
+    hopper = compilation(func, "sm_90a", pass_configs, compile_flags)
+    options = replace(hopper.options, arch="cpu")
+    module = pipeline.manager_for(options).run(pipeline.AFTER_LOWERING, hopper.as_read)
+    functions = dict(zip([kernel.name for kernel in module.kernels], emit.function_names(module), strict=True))
 
-    def trace_kernel():
-        from tilelang_cutedsl.ir import read_dtype
+    def trace_launch(launch):
+        params = (param.var for param in module.kernel(launch.kernel).params)
+        values = [_traced(value, var.pointee or var.dtype) for var, value in zip(params, launch.values, strict=True)]
+        _for_each_thread(launch, lambda: getattr(loaded, functions[launch.kernel]).__wrapped__.staged(*values))
 
-        values = []
-        for param in kernel.params:
-            is_tensor = str(param.dtype) == "handle"
-            dtype = read_dtype(str(param.type_annotation.element_type.dtype if is_tensor else param.dtype))
-            values.append(_traced(given[str(param.name)], dtype.name))
-        body = getattr(module, next(name for name in vars(module) if _is_kernel(getattr(module, name))))
-        _for_each_thread(extents, lambda: body.__wrapped__.staged(*values))
-
-    with tempfile.TemporaryDirectory() as directory, dsl.loaded(source, Path(directory)) as module:
-        trace_on_cpu(trace_kernel)
+    source = emit.emit_module(module, options)
+    with tempfile.TemporaryDirectory() as directory, dsl.loaded(source, Path(directory)) as loaded:
+        for launch in host_model.launches(module.host, arguments):
+            trace_on_cpu(functools.partial(trace_launch, launch))
 
 
 def trace_on_cpu(function):
@@ -72,24 +71,19 @@ def pointer_to(array, type):
     return pointers.pointer_at(array.ctypes.data, type).to_space(pointers.Space.GLOBAL)
 
 
-def _traced(argument, type_name):
+def _traced(argument, dtype):
     from tilelang_cutedsl.device.core.values import TYPES
 
-    return pointer_to(argument, TYPES[type_name]) if isinstance(argument, np.ndarray) else TYPES[type_name](argument)
+    return pointer_to(argument, TYPES[dtype.name]) if isinstance(argument, np.ndarray) else TYPES[dtype.name](argument)
 
 
-def _is_kernel(candidate):
-    return hasattr(getattr(candidate, "__wrapped__", None), "staged")
-
-
-def _for_each_thread(extents, body):
+def _for_each_thread(launch, body):
     from tilelang_cutedsl.device.core import control, trace
     from tilelang_cutedsl.device.core.values import i32
 
     kernel, loops = trace.current(), []
-    for tag, register in (("blockIdx", "ctaid"), ("threadIdx", "tid")):
-        for axis in "zyx":
-            extent = extents.get(f"{tag}.{axis}", 1)
+    for extents, register in ((launch.grid, "ctaid"), (launch.block, "tid")):
+        for axis, extent in zip("zyx", reversed(extents), strict=True):
             loops.append(control.For(extent))
             kernel.state[f"%{register}.{axis}"], kernel.state[f"%n{register}.{axis}"] = loops[-1].index, i32(extent)
     exit_block, kernel.exit = kernel.exit, loops[-1].next  # `return` moves on to the next thread

@@ -8,10 +8,8 @@ import textwrap
 import numpy as np
 import tilelang.language as T
 from support import program_model
+from support.compiling import compilation
 from support.operations import FLOATS, HALVES, INTEGERS, describe, differing, numpy_type
-
-from tilelang_cutedsl import lowering
-from tilelang_cutedsl.options import CompileOptions
 
 THREADS, INPUTS, SLOTS = 32, 6, 8
 NIBBLES = ("int4", "uint4")
@@ -224,7 +222,7 @@ class Batch:
     def model(self):
         """The results, and for which programs and threads they are defined."""
         arguments = self.arguments()
-        is_defined = program_model.interpret(lowering.lower(self.func, CompileOptions.create("sm_90a")), *arguments)
+        is_defined = program_model.interpret(compilation(self.func).lowered, *arguments)
         return self.results(arguments), is_defined
 
     def report(self, wrong, **results):

@@ -7,16 +7,17 @@ bits, or be safe for some arguments only: the winner serves every later call.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilelang_cutedsl import options
-from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.autotune import limits
+from tilelang_cutedsl.artifact import Artifact, Summary
+from tilelang_cutedsl.autotune import limits, released
 from tilelang_cutedsl.autotune.space import Config, SearchSpace
 from tilelang_cutedsl.driver.program import Program
-from tilelang_cutedsl.passes import two_blocks
+from tilelang_cutedsl.passes.pipeline import PASSES
+
+Knob = Callable[[Program, Artifact], Sequence[str]]
 
 _REGISTERS_PER_SM, _THREADS_PER_SM, _BLOCKS_PER_SM = 65536, 2048, 32
 _FEWEST_REGISTERS = 32
@@ -31,7 +32,7 @@ def _register_usage_level(program: Program, artifact: Artifact) -> Sequence[str]
 
 def _min_blocks_per_sm(program: Program, artifact: Artifact) -> Sequence[str]:
     """Limit the registers so that more blocks are resident."""
-    threads = _most_threads(artifact)
+    threads = _summary(artifact).most_threads
     registers = max(kernel.registers for kernel in artifact.binary.kernels)
     if _is_register_count_fixed(program, artifact) or not threads or registers <= _FEWEST_REGISTERS:
         return ()
@@ -41,31 +42,21 @@ def _min_blocks_per_sm(program: Program, artifact: Artifact) -> Sequence[str]:
     return [f"-Xptxas=--minnctapersm={n},--override-directive-values" for n in sorted(counts) if n > resident]
 
 
-def _most_threads(artifact: Artifact) -> int:
-    """The largest block that ptxas plans for. A launch may choose a smaller one."""
-    bounds = re.findall(r"\.(?:req|max)ntid\s+(\d+(?:,\s*\d+)*)", artifact.binary.ptx)
-    return max((math.prod(map(int, bound.split(","))) for bound in bounds), default=0)
-
-
 def _load_cache(program: Program, artifact: Artifact) -> Sequence[str]:
     """Data that is read once can be the first to leave the caches."""
-    return ["-Xptxas=--def-load-cache=cs"] if "ld.global.nc" in artifact.binary.ptx else ()
+    return ["-Xptxas=--def-load-cache=cs"] if _summary(artifact).reads_constant_tensors else ()
 
 
-def _without(optimisation: str, trace: str) -> Callable[[Program, Artifact], Sequence[str]]:
-    """`trace` is in the source of a kernel that the optimisation changed."""
-    return lambda program, artifact: [options.flag_without(optimisation)] if trace in artifact.source else ()
+def _without(name: str) -> Knob:
+    return lambda _, artifact: [options.flag_without(name)] if name in _summary(artifact).applied_passes else ()
 
 
-KNOBS: dict[str, Callable[[Program, Artifact], Sequence[str]]] = {
+_TUNED_PASSES = dict.fromkeys((*released.TRACES, *(each.name for each in PASSES if each.is_tuned)))
+KNOBS: dict[str, Knob] = {
     "register_usage_level": _register_usage_level,
     "min_blocks_per_sm": _min_blocks_per_sm,
     "load_cache": _load_cache,
-    "block_packing": _without("block-packing", "tl.packed_block_idx("),
-    "store_pairing": _without("store-pairing", "tl.store_pair("),
-    "predication": _without("predication", "tl.predicated("),
-    "early_loads": _without("early-loads", "_loaded"),
-    "two_blocks": _without("two-blocks", two_blocks.TRACE),
+    **{name.replace("-", "_"): _without(name) for name in _TUNED_PASSES},
 }
 
 
@@ -76,8 +67,11 @@ def space_for(program: Program, artifact: Artifact) -> SearchSpace:
 
 
 def applied(program: Program, config: Config) -> Program:
-    flags = (*program.options.compile_flags, *filter(None, config.values()))
-    return replace(program, options=replace(program.options, compile_flags=flags))
+    return replace(program, options=program.options.with_flags(*filter(None, config.values())))
+
+
+def _summary(artifact: Artifact) -> Summary:
+    return artifact.summary or released.summary_of(artifact)
 
 
 def _is_register_count_fixed(program: Program, artifact: Artifact) -> bool:
@@ -85,6 +79,6 @@ def _is_register_count_fixed(program: Program, artifact: Artifact) -> bool:
     settings = f"{program.options.compile_flags} {program.options.pass_configs}".replace("_", "-")
     return (
         any(word in settings for word in ("register-usage-level", "maxrregcount", "minnctapersm"))
-        or "setmaxnreg" in artifact.binary.ptx
+        or _summary(artifact).trades_registers
         or any(kernel["cooperative"] for kernel in artifact.plan["kernels"])
     )

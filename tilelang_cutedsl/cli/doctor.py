@@ -19,6 +19,7 @@ _REINSTALL = "Run in a clone of tilelang-cutedsl: pip install --force-reinstall 
 _OLDEST_DRIVER = 13000
 _OLDEST_CARD = (8, 0)
 _HOOK_PROBE = "import sys; print(any(type(f).__module__ == '_tilelang_cutedsl_hook' for f in sys.meta_path))"
+_Z3_PROBE = "from tilelang_cutedsl.compat import prover; print(prover.install())"
 _KERNEL_PROBE = """\
 import tilelang, torch
 from tilelang_cutedsl.driver import sample
@@ -48,6 +49,7 @@ def run() -> int:
         "cache": _cache,
         "bundles": _bundles,
         "nvdisasm": _nvdisasm,
+        "Z3": _z3_shortcuts,
         "kernel": _kernel,
     }
     problems = 0
@@ -150,6 +152,14 @@ def _nvdisasm() -> str:
     if tool := sass.find_nvdisasm():
         return tool
     raise _NoticeError("not found, so SASS cannot be shown. Run: pip install nvidia-cuda-nvdisasm")
+
+
+def _z3_shortcuts() -> str:
+    if options.flag_without(options.Z3_SHORTCUTS) in options.flags_from_environment():
+        raise _NoticeError("shortcuts are off, so lowering is slower. See TILELANG_CUTEDSL_DISABLE.")
+    if _python(_Z3_PROBE) != "True":
+        raise _NoticeError("this build of TileLang is not linked as its wheels are, so lowering is slower.")
+    return f"shortcuts are on; TILELANG_CUTEDSL_DISABLE={options.Z3_SHORTCUTS} leaves TileLang's calls alone"
 
 
 def _kernel() -> str:

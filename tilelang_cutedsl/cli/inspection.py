@@ -8,7 +8,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,43 +43,41 @@ def run(
 
 def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) -> None:
     # Not at the top: the other commands should not wait for TileLang to load.
-    from tilelang_cutedsl import lowering
     from tilelang_cutedsl.driver.program import Program
+    from tilelang_cutedsl.driver.transcript import Transcript
     from tilelang_cutedsl.integration.reference import build_with_cuda
 
     artifact, program = item.artifact, Program.from_json(program_json)
-    folder.mkdir(parents=True, exist_ok=True)
-    lowered = lowering.lower(program.func, program.options)
+    transcript = Transcript(program)
+    compilation = transcript.compilation
+    transcript.save(folder)
     toolchain.build(artifact.source, keep_dir=folder)
-    texts = {
-        "program.tir": program.func.script(),
-        "device.tir": lowered.device.script(),
-        "host.tir": lowered.host.script(),
-        "plan.json": json.dumps(artifact.plan, indent=1),
-    }
-    for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
+    (folder / "plan.json").write_text(json.dumps(artifact.plan, indent=1), encoding="utf-8")
 
-    def show(backend: str, device: Any, cubin: bytes, kernels: Sequence[KernelInfo], sass_file: str) -> None:
-        dynamic_shared = {
-            str(func.attrs["global_symbol"]): func.attrs.get("dyn_shared_memory_buf", 0)
-            for func in device.functions.values()
-        }
+    def show(
+        backend: str, dynamic_shared: Mapping[str, Any], cubin: bytes, kernels: Sequence[KernelInfo], sass_file: str
+    ) -> None:
         listing = _save_sass(cubin, folder / sass_file)
         for info in kernels:
             print(_row(backend, info, dynamic_shared[info.name], listing))
 
-    print(f"\n{item.signature}\n  files in {folder}\n{_HEADING}")
-    show("CuTeDSL", lowered.device, artifact.binary.cubin, artifact.binary.kernels, "kernel.sass")
+    print(f"\n{item.signature}\n  files in {folder}")
+    for line in transcript.remarks(in_full=False):
+        print(f"  {line}")
+    print(_HEADING)
+    ours = {facts.kernel.name: facts.geometry.shared_bytes for facts in compilation.facts}
+    show("CuTeDSL", ours, artifact.binary.cubin, artifact.binary.kernels, "kernel.sass")
     if compare:
         try:
-            source, cubin = build_with_cuda(lowered, program.options)
+            source, cubin = build_with_cuda(compilation.lowered, program.options)
         except Exception as error:
             print(f"  The CUDA backend could not build it: {str(error).strip().splitlines()[:1]}")
             return
         (folder / "cuda.cu").write_text(source, encoding="utf-8")
         kernels = [describe_kernel(cubin, each.name, each.name) for each in artifact.binary.kernels]
-        show("CUDA", lowered.split_device, cubin, kernels, "cuda.sass")
+        attributes = [func.attrs for func in compilation.lowered.split_device.functions.values()]
+        theirs = {str(each["global_symbol"]): each.get("dyn_shared_memory_buf", 0) for each in attributes}
+        show("CUDA", theirs, cubin, kernels, "cuda.sass")
 
 
 def _save_sass(cubin: bytes, path: Path) -> str | None:

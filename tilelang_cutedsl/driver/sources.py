@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tilelang_cutedsl import bundle, cache, options
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.driver import edits, scheduling, stages
+from tilelang_cutedsl.driver import edited_build, edits, scheduling
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning
 from tilelang_cutedsl.support import file_digests, includes
@@ -101,9 +101,7 @@ def _edited(program: Program, path: Path) -> Artifact:
 
     def build() -> Artifact:
         with module.blamed():
-            return _trimmed(
-                program, stages.compile_program(program.func, program.options, program.out_idx, module.source)
-            )
+            return _trimmed(program, edited_build.build(program, module.source))
 
     if module.imports_other_code():
         return build()

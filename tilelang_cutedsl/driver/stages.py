@@ -2,72 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilelang_cutedsl import emit, host, ir, lowering, passes, toolchain
-from tilelang_cutedsl import options as settings
+from tilelang_cutedsl import emit, host, ir, lowering, toolchain
+from tilelang_cutedsl.analysis import Facts
+from tilelang_cutedsl.analysis.launches import argument_usage
+from tilelang_cutedsl.analysis.summary import summarize
 from tilelang_cutedsl.artifact import Artifact, Binary
-from tilelang_cutedsl.errors import CompileError, ForeignCallError, UnsupportedError
+from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.passes import two_blocks
-from tilelang_cutedsl.support import deep_stack, includes, nvcc_flags
+from tilelang_cutedsl.passes import pipeline
+from tilelang_cutedsl.passes.manager import Observer
+from tilelang_cutedsl.support import deep_stack
+from tilelang_cutedsl.support.lazy import lazy
 
 _OLDEST_SM = 80
 
 
-def emit_source(lowered: lowering.Lowered, options: CompileOptions) -> str:
-    """The CuTeDSL module for a lowered program's kernels."""
-    preprocessor = includes.Preprocessor.of(nvcc_flags.of(options))
-
-    def emit_module() -> str:
-        alignments = host.checked_alignments(lowered.func, lowered.host, lowered.device)
-        kernels = ir.read_module(lowered.device, lowered.func, alignments, preprocessor)
-        return emit.emit_module(passes.legalize(kernels, options), options)
-
-    try:
-        return deep_stack.retry_if_deep(emit_module)
-    except emit.UnsupportedCall as error:
-        # Lowering keeps the lines of most statements, but the program as written has them all.
-        raise UnsupportedError(error.message, ir.find_call(lowered.func, error.op) or error.location) from None
+def compile_program(func: Any, options: CompileOptions, out_idx: Sequence[int] = ()) -> Artifact:
+    """With no cache. `out_idx` lists the parameters that a call allocates and returns."""
+    return Compilation(func, options, out_idx).artifact()
 
 
-def compile_program(
-    func: Any,
-    options: CompileOptions,
-    out_idx: Sequence[int] = (),
-    source: str | None = None,
-) -> Artifact:
-    """Compile a PrimFunc, with no cache. `out_idx` lists the parameters that a call allocates and returns.
+class Compilation:
+    """One program on its way through the stages. Each is run when its result is first asked for."""
 
-    `source` stands in for the emitted module.
-    """
-    if options.sm < _OLDEST_SM:
-        raise UnsupportedError(f'CuTeDSL needs sm_{_OLDEST_SM} or later; for {options.arch}, keep target="cuda"')
-    toolchain.start()
-    return deep_stack.run_if_deep(func, lambda: _run_stages(func, options, out_idx, source))
+    def __init__(
+        self, func: Any, options: CompileOptions, out_idx: Sequence[int] = (), observer: Observer | None = None
+    ) -> None:
+        self.func, self.options, self.out_idx = func, options, out_idx
+        self.passes = pipeline.manager_for(options, observer)
+        self._writable_references = False
 
+    @lazy
+    def lowered(self) -> lowering.Lowered:
+        def lower() -> lowering.Lowered:
+            with lowering.session(self.func, self.options) as backend:
+                return lowering.lower(self.passes.run(pipeline.TILE, self.func), backend)
 
-def _run_stages(func: Any, options: CompileOptions, out_idx: Sequence[int], source: str | None) -> Artifact:
-    lowered = lowering.lower(func, options)
-    try:
-        if source is None:
-            source, binary = _emit_and_build(lowered, options)
-        else:
-            binary = toolchain.build(source)
-    except ForeignCallError as error:
-        raise CompileError(error.message, ir.find_call(func, error.function)) from None
-    plan = host.build_plan(lowered.func, lowered.host, lowered.device, binary.kernels, out_idx)
-    return Artifact(str(func.attrs["global_symbol"]), options.arch, source, binary, plan)
+        return self._in_tvm(lower)
 
+    @lazy
+    def as_read(self) -> ir.Module:
+        """Before any pass of the IR."""
+        arguments = self.lowered, self.options, self.out_idx, self._writable_references
+        return self._in_tvm(lambda: deep_stack.retry_if_deep(lambda: lowering.read_module(*arguments)))
 
-def _emit_and_build(lowered: lowering.Lowered, options: CompileOptions) -> tuple[str, Binary]:
-    source = emit_source(lowered, options)
-    binary = toolchain.build(source)
-    # Only ptxas knows whether a kernel does with the registers that a second block leaves it.
-    if two_blocks.TRACE in source and any(kernel.local_bytes for kernel in binary.kernels):
-        flags = (*options.compile_flags, settings.flag_without("two-blocks"))
-        if (roomy := emit_source(lowered, replace(options, compile_flags=flags))) != source:
-            return roomy, toolchain.build(roomy)
-    return source, binary
+    @lazy
+    def module(self) -> ir.Module:
+        module = self.as_read
+        module = deep_stack.retry_if_deep(lambda: self.passes.run(pipeline.AFTER_LOWERING, module))
+        ir.verify(module)
+        return module
+
+    @lazy
+    def plan(self) -> dict[str, Any]:
+        return self.plan_of(self.module)
+
+    @lazy
+    def source(self) -> str:
+        """If a pass has changed a launch, the source carries the plan, so that an edited copy keeps working."""
+        module, is_rebuilt = self.module, any(each in pipeline.TILE for each in self.passes.applied)
+        plan = self.plan if is_rebuilt or module.host is not self.as_read.host else None
+        try:
+            return deep_stack.retry_if_deep(lambda: emit.emit_module(module, self.options, plan))
+        except emit.UnsupportedCall as error:
+            # Lowering keeps the lines of most statements, but the program as written has them all.
+            raise UnsupportedError(error.message, self._line_of(error.op) or error.location) from None
+
+    @property
+    def facts(self) -> list[Facts]:
+        return [self.passes.facts(kernel, self.module) for kernel in self.module.kernels]
+
+    def plan_of(self, module: ir.Module) -> dict[str, Any]:
+        usage = deep_stack.retry_if_deep(
+            lambda: argument_usage(module, self.passes.target, lambda kernel: self.passes.facts(kernel, module))
+        )
+        return host.build_plan(module, usage)
+
+    def artifact(self) -> Artifact:
+        self.start()
+        binary = self._build_own_source()
+        # Only ptxas knows whether a kernel does with the registers that a pass has left it.
+        while self.passes.undo_what_did_not_fit(binary.kernels):
+            self._forget("module", "plan", "source")
+            binary = self.build(self.source)
+        return self.finish(self.source, binary, self.plan)
+
+    def start(self) -> None:
+        if self.options.sm < _OLDEST_SM:
+            raise UnsupportedError(
+                f'CuTeDSL needs sm_{_OLDEST_SM} or later; for {self.options.arch}, keep target="cuda"'
+            )
+        toolchain.start()
+
+    def build(self, source: str) -> Binary:
+        try:
+            return toolchain.build(source)
+        except ForeignCallError as error:
+            raise type(error)(error.message, self._line_of(error.function)) from None
+
+    def finish(self, source: str, binary: Binary, plan: dict[str, Any]) -> Artifact:
+        summary = summarize(self.facts, [each.name for each in self.passes.applied])
+        plan = host.with_symbols(plan, binary.kernels)
+        return Artifact(self.module.host.name, self.options.arch, source, binary, plan, summary)
+
+    def _build_own_source(self) -> Binary:
+        """Only the C++ compiler knows whether imported C writes the elements that it is given."""
+        try:
+            return self.build(self.source)
+        except ForeignCallError as error:
+            if not any(getattr(node, "reference", "") == "const" for facts in self.facts for node in facts.nodes):
+                raise
+            self._writable_references = True
+            self._forget("as_read", "module", "plan", "source")
+            with contextlib.suppress(CompileError):
+                return self.build(self.source)
+            raise error from None
+
+    @lazy
+    def _in_tvm(self) -> Callable[[Callable[[], Any]], Any]:
+        return deep_stack.runner_for(self.func)
+
+    def _line_of(self, call: str) -> Location | None:
+        return self._in_tvm(lambda: lowering.find_call(self.func, call))
+
+    def _forget(self, *stages: str) -> None:
+        for stage in stages:
+            vars(self).pop(stage, None)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.geometry import Geometry
 from tilelang_cutedsl.emit import rules
-from tilelang_cutedsl.emit.code import OPERATORS, Code, Precedence, infix, number
 from tilelang_cutedsl.emit.flags import Settings
-from tilelang_cutedsl.emit.names import Names
 from tilelang_cutedsl.errors import Location, UnsupportedError
 from tilelang_cutedsl.support.dtypes import BOOL, F32, HANDLE, I32, U8, U64, DType
+from tilelang_cutedsl.support.names import Names
+from tilelang_cutedsl.support.python_code import OPERATORS, Code, Precedence, infix, number
 
 
 class UnsupportedCall(UnsupportedError):
@@ -20,8 +21,10 @@ class UnsupportedCall(UnsupportedError):
 
 
 class Expressions:
-    def __init__(self, kernel: ir.Kernel, settings: Settings, names: Names, used_types: set[str]) -> None:
-        self.kernel, self.settings, self.names = kernel, settings, names
+    def __init__(
+        self, kernel: ir.Kernel, geometry: Geometry, settings: Settings, names: Names, used_types: set[str]
+    ) -> None:
+        self.kernel, self.geometry, self.settings, self.names = kernel, geometry, settings, names
         self.location: Location | None = kernel.location
         self.state: dict[Any, Any] = {}
         """What an op family keeps for the length of one kernel."""
@@ -34,7 +37,7 @@ class Expressions:
         """The error to raise. Inside a rule, it names the op."""
         if not self._calls:
             return UnsupportedError(reason, self.location)
-        error = UnsupportedCall(f"cannot compile `{self._calls[-1].op}`: {reason}", self.location)
+        error = UnsupportedCall(f"cannot compile `{self._calls[-1].op.removeprefix('own.')}`: {reason}", self.location)
         error.op = self._calls[-1].op
         return error
 
@@ -99,8 +102,8 @@ class Expressions:
         match pointer:
             case ir.Var():
                 return self._pointees[pointer]
-            case ir.Call(op="tirx.address_of", args=(element,)):
-                return element.dtype.element
+            case ir.Address():
+                return pointer.element.element
             case ir.Let():
                 return self.pointee(pointer.body)
         return U8
@@ -139,6 +142,12 @@ class Expressions:
                 buffer, index = self.pointer(node.buffer, node.dtype).atom, self.index(node.index)
                 is_vector = node.dtype.lanes > node.index.dtype.lanes
                 return Code(f"{buffer}.load({index}, {node.dtype.lanes})" if is_vector else f"{buffer}[{index}]")
+            case ir.Address() if node.index.dtype.lanes == 1:
+                return self.offset(self.pointer(node.buffer, node.element), node.index)
+            case ir.Address():
+                raise self.unsupported("only an element of a buffer has an address")
+            case ir.LaunchIndex():
+                return self._launch_index(node.tag)
             case ir.Call():
                 return self.effect(node) or Code("None")
             case ir.Not() if node.dtype == BOOL:
@@ -183,6 +192,13 @@ class Expressions:
         finally:
             self._calls.pop()
 
+    def _launch_index(self, tag: str) -> Code:
+        family, _, axis = tag.partition(".")
+        if (function := {"threadIdx": "thread_idx", "blockIdx": "block_idx"}.get(family)) is None:
+            raise self.unsupported(f"threads cannot be bound to {tag}")
+        limit = self.geometry.limit(tag)
+        return self.call(function, axis, *([] if limit is None else [limit]))
+
     def _pair(self, a: ir.Expr, b: ir.Expr) -> tuple[Code, Code]:
         """Two operands of one type, of which one may be a bare number."""
         if _is_constant(b):
@@ -209,7 +225,7 @@ class Expressions:
             # Rounding modes are rare enough to be a family's business, like a call.
             bits = (node.random_bits,) if node.random_bits else ()
             notes = {"rounding": node.rounding, "saturate": node.saturate}
-            return self.expr(ir.Call(node.dtype, "rounded_cast", (node.value, *bits), annotations=notes))
+            return self.expr(ir.Call(node.dtype, "own.rounded_cast", (node.value, *bits), annotations=notes))
         is_exact = isinstance(node.value, ir.Const) and node.value.dtype.is_integer and node.dtype.is_integer
         return Code(f"{self.type(node.dtype)}({self.loose(node.value) if is_exact else self.value(node.value)})")
 

@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.support.dtypes import HANDLE, U32, U64
+from tilelang_cutedsl.support.python_code import Code
 
 _PTX_TYPES = {
     **{f"int{bits}": f"s{bits}" for bits in (4, 8, 32)},
@@ -36,9 +36,7 @@ def arguments(emit: Expressions, call: ir.Call, fewest: int, most: int | None = 
 
 
 def place(emit: Expressions, value: ir.Expr) -> Code:
-    """A pointer to what C would take by reference: a buffer's element, or whatever a pointer points at."""
-    if isinstance(value, ir.Load):
-        return emit.expr(ir.Call(HANDLE, "tirx.address_of", (value,)))
+    """An argument that must be a pointer."""
     if value.dtype != HANDLE:
         raise emit.unsupported(f"expected an element of a buffer or a pointer, not a value of type {value.dtype}")
     return emit.expr(value)
@@ -53,7 +51,7 @@ def element(emit: Expressions, buffer: ir.Expr, offset: ir.Expr, nibbles: bool =
 
 def descriptor_at(emit: Expressions, descriptor: ir.Expr, offset: ir.Expr) -> Code:
     """A matrix descriptor, moved on. `offset` counts 16 bytes, but single bytes for a tcgen05 descriptor."""
-    buffer = descriptor.buffer if isinstance(descriptor, ir.Load) else descriptor
+    buffer = descriptor.buffer if isinstance(descriptor, ir.Address) else descriptor
     if buffer.dtype != HANDLE:
         return emit.expr(ir.Binary(U64, "+", ir.Cast(U64, descriptor), ir.Cast(U64, offset)))
     if isinstance(buffer, ir.Var) and buffer.scope == "local.descriptor.tcgen05_smem":

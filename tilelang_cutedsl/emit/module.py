@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.geometry import geometry_of
 from tilelang_cutedsl.emit import ops  # noqa: F401 - importing it fills the rule tables
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.flags import Settings, resolve_settings
-from tilelang_cutedsl.emit.names import Names
+from tilelang_cutedsl.emit.flags import resolve_settings
 from tilelang_cutedsl.emit.ops.foreign import Imports
 from tilelang_cutedsl.emit.statements import Statements
+from tilelang_cutedsl.emit.wrapping import wrapped
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.support import dtypes
 from tilelang_cutedsl.support.dtypes import HANDLE
+from tilelang_cutedsl.support.names import Names
+from tilelang_cutedsl.support.python_code import Code
+
+PLAN = "PLAN"
+_RESERVED = (
+    *dtypes.BY_NAME,
+    "tl",
+    "cute",
+    "float",
+    "TARGET",
+    "KERNELS",
+    PLAN,
+    "launch",
+    "build",
+    "grid",
+    "CUDA",
+    "CUTE",
+)
+_RESERVED += ("self",)  # the DSL takes a function whose first parameter is `self` for a method
 
 
 class _Emitted(NamedTuple):
@@ -24,11 +44,20 @@ class _Emitted(NamedTuple):
     """The parameters that it adds to `launch`, and what stands in for each when compiling."""
 
 
-def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
-    settings, used_types, module_names = resolve_settings(options), set[str](), Names()
-    functions = [module_names.fresh(kernel.name, ascii_only=True) for kernel in kernels]
-    imports, pairs = Imports(), zip(kernels, functions, strict=True)
-    emitted = [_kernel(*pair, settings, module_names, used_types, imports) for pair in pairs]
+def function_names(module: ir.Module) -> list[str]:
+    """What the module calls each kernel."""
+    names = Names(_RESERVED)
+    return [names.fresh(kernel.name, ascii_only=True) for kernel in module.kernels]
+
+
+def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, Any] | None = None) -> str:
+    kernels, functions = module.kernels, function_names(module)
+    settings, used_types, imports = resolve_settings(options), set[str](), Imports(module.imported_source)
+    module_names, emitted = Names([*_RESERVED, *functions]), []
+    for kernel, function in zip(kernels, functions, strict=True):
+        emit = Expressions(kernel, geometry_of(module.launches(kernel.name)), settings, Names(_RESERVED), used_types)
+        emit.state[Imports] = imports
+        emitted.append(_kernel(emit, function, module_names))
     fakes = {name: fake for kernel in emitted for name, fake in kernel.fakes.items()}
     target = ", ".join([repr(settings.arch), *(f"{k}={v!r}" for k, v in settings.target_keywords().items())])
     lines = [
@@ -39,14 +68,14 @@ def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
         "from tilelang_cutedsl import device as tl",
         *([f"from tilelang_cutedsl.device import {', '.join(sorted(used_types))}"] if used_types else []),
         "",
-        f"TARGET = tl.Target({target})",
-        f"KERNELS = {tuple(kernel.name for kernel in kernels)!r}",
+        *wrapped(f"TARGET = tl.Target({target})"),
+        *wrapped(f"KERNELS = {tuple(kernel.name for kernel in kernels)!r}"),
         *imports.definitions(settings),
         *(line for kernel in emitted for line in ("", "", *kernel.definition)),
         "",
         "",
         "@cute.jit(preprocess=False)",
-        f"def launch({', '.join(['grid', *fakes])}):",
+        *wrapped(f"def launch({', '.join(['grid', *fakes])}):"),
         '    """Fixes each kernel\'s parameters and block. Grids and shared memory come from the launch plan."""',
         *(line for kernel in emitted for line in kernel.launch),
         "",
@@ -57,15 +86,17 @@ def emit_module(kernels: Sequence[ir.Kernel], options: CompileOptions) -> str:
         *(f"        {fake},  # {name}" for name, fake in fakes.items()),
         "    )",
         f"    return tl.build(launch, fakes, TARGET, directory{', CUDA' * (imports.cuda is not None)})",
+        *(_plan_lines(plan) if plan else ()),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _kernel(
-    kernel: ir.Kernel, function: str, settings: Settings, module_names: Names, used_types: set[str], imports: Imports
-) -> _Emitted:
-    emit = Expressions(kernel, settings, Names(), used_types)
-    emit.state[Imports] = imports
+def _plan_lines(plan: Mapping[str, Any]) -> list[str]:
+    return ["", "", "# A pass has changed how the kernels are launched. This is how.", *wrapped(f"{PLAN} = {plan!r}")]
+
+
+def _kernel(emit: Expressions, function: str, module_names: Names) -> _Emitted:
+    kernel, geometry = emit.kernel, emit.geometry
     body = Statements(emit)
     body.line("@cute.kernel(preprocess=False)")
     body.line("@tl.kernel_body(TARGET)")
@@ -74,9 +105,9 @@ def _kernel(
 
     fakes: dict[str, Code] = {}
     arguments = [_argument(emit, param, module_names, fakes) for param in kernel.params]
-    bounds = f"block={kernel.threads}, min_blocks_per_mp={kernel.min_blocks_per_sm}"
-    if not kernel.has_fixed_threads:
-        bounds = f"block=grid, max_number_threads={kernel.threads or (1024, 1, 1)}, min_blocks_per_mp=1"
+    bounds = f"block={geometry.threads}, min_blocks_per_mp={kernel.min_blocks_per_sm}"
+    if not geometry.has_fixed_threads:
+        bounds = f"block=grid, max_number_threads={geometry.threads or (1024, 1, 1)}, min_blocks_per_mp=1"
     cluster = f", cluster={kernel.cluster}" if kernel.cluster else ""
     launch = [
         f"    tl.name_kernel({function}, {function!r})",
@@ -97,6 +128,6 @@ def _argument(emit: Expressions, param: ir.Param, names: Names, fakes: dict[str,
         return emit.call("scalar_argument", Code(name), var.dtype)
     fakes[name] = emit.call("fake_tensor", emit.pointee(var), param.shape)
     promises: dict[str, int] = {promise: True for promise in ("noalias", "readonly") if getattr(param, promise)}
-    if 8 * param.alignment > max(8, emit.pointee(var).bits):
+    if param.alignment > 1:
         promises["alignment"] = param.alignment
     return emit.call("tensor_argument", Code(name), emit.pointee(var), **promises)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
+from tilelang_cutedsl.support.python_code import Code
 
 if TYPE_CHECKING:
     from tilelang_cutedsl.emit.expressions import Expressions
@@ -19,7 +18,6 @@ AllocationRule = Callable[["Expressions", ir.Alloc], Code]
 OPS: dict[str, Rule] = {}
 EXTERNS: dict[str, Rule] = {}
 ALLOCATIONS: dict[str, AllocationRule] = {}
-ANY_OTHER_EXTERN = "*"
 
 
 def _register(table: dict[str, Any], names: tuple[str, ...]) -> Callable[[Any], Any]:
@@ -52,28 +50,5 @@ def forward(function: str, **keywords: Any) -> Rule:
     return lambda emit, call: emit.call(function, *call.args, **keywords)
 
 
-class CppName(NamedTuple):
-    base: str
-    """`tl::AllReduce<tl::SumOp, 32>::run` has the base `tl::AllReduce::run`..."""
-    template: tuple[str, ...]
-    """...and the template arguments `tl::SumOp` and `32`."""
-
-
-def parse_cpp_name(name: str) -> CppName:
-    base, arguments, depth = "", [], 0
-    for token in re.findall(r"[<>,]|[^<>,]+", name):
-        depth -= token == ">"
-        if depth == 0 and token not in "<>":
-            base += token.strip()
-        elif (depth, token) in ((0, "<"), (1, ",")):
-            arguments.append("")
-        elif depth > 0:
-            arguments[-1] += token
-        depth += token == "<"
-    return CppName(base, tuple(argument.strip() for argument in arguments if argument.strip()))
-
-
 def find_rule(call: ir.Call) -> Rule | None:
-    if call.is_extern:
-        return EXTERNS.get(parse_cpp_name(call.op).base) or EXTERNS.get(ANY_OTHER_EXTERN)
-    return OPS.get(call.op)
+    return (EXTERNS if call.is_extern else OPS).get(call.op)

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.emit import rules
 from tilelang_cutedsl.emit.expressions import Expressions
+from tilelang_cutedsl.emit.wrapping import wrapped
 from tilelang_cutedsl.support.dtypes import I32
 
 _MAX_NESTED_LOOPS = 18  # Python refuses a function with more than 20
+_FULLY_INDENTED_LEVELS = 16  # deeper ones get one space, to leave room on the line
 
 
 class Statements:
@@ -21,7 +23,7 @@ class Statements:
         self._loops = 0
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * self._indent + text)
+        self.lines += wrapped(" " * (self._indent + 3 * min(self._indent, _FULLY_INDENTED_LEVELS)) + text)
 
     @contextlib.contextmanager
     def indented(self) -> Iterator[None]:

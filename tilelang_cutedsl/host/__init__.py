@@ -1,6 +1,5 @@
-"""Host TIR -> launch plan. `docs/launcher.md` describes the format."""
+"""A module -> its launch plan. `docs/launcher.md` describes the format."""
 
-from tilelang_cutedsl.host.alignment import checked_alignments
-from tilelang_cutedsl.host.plan import build_plan
+from tilelang_cutedsl.host.plan import build_plan, with_symbols
 
-__all__ = ["build_plan", "checked_alignments"]
+__all__ = ["build_plan", "with_symbols"]

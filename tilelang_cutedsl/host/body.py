@@ -1,189 +1,116 @@
-"""Host TIR statements -> the plan's statements."""
+"""Host statements -> the plan's statements."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilelang import tvm
-
+from tilelang_cutedsl import ir
 from tilelang_cutedsl.errors import CompileError
-from tilelang_cutedsl.host import dtypes
-from tilelang_cutedsl.host.access import Access
-from tilelang_cutedsl.host.expressions import (
-    Expr,
-    Expressions,
-    key_of,
-    location_of,
-    narrow,
-    op_name,
-    product,
-    to_bits,
-    unsupported,
-)
-from tilelang_cutedsl.host.kernels import DeviceKernel, is_descriptor
-
-tirx = tvm.tirx
+from tilelang_cutedsl.host.expressions import Expr, Expressions, narrow, product, to_bits, unsupported
+from tilelang_cutedsl.support.dtypes import I32
 
 Block = list[list[Any]]
 
-_TMA_ALIGNMENT = 16
+_DESCRIPTOR_BYTES = 128
 
 
 class Body:
-    """Translates the host function's body, noting what the kernels do to each argument."""
-
-    def __init__(self, expressions: Expressions, kernels: Sequence[DeviceKernel]) -> None:
+    def __init__(self, expressions: Expressions, module: ir.Module) -> None:
         self.descriptors: list[dict[str, Any]] = []
-        self.accesses: dict[int, Access] = defaultdict(Access)
-        """By the index of the program's parameter."""
-        self._expr = expressions
-        self._kernels: Mapping[str, tuple[int, DeviceKernel]] = {k.name: (i, k) for i, k in enumerate(kernels)}
-        self._descriptor_of: dict[int, int] = {}
-        self._derived_from: dict[int, set[int]] = defaultdict(set)
-        """For each slot, the parameters that its value was computed from."""
+        self._expr, self._module = expressions, module
+        entries = [self._entry(launch) for launch in sorted(module.launches(), key=lambda launch: launch.kernel)]
+        self.kernels = [entry for position, entry in enumerate(entries) if entry not in entries[:position]]
+        """One for each kernel and set of launch attributes."""
+        self._descriptor_of: dict[ir.Expr, int] = {}
 
-    def __call__(self, stmt: Any) -> Block:
-        if stmt is None:
-            return []
-        kind = type(stmt).__name__
-        if kind not in _STATEMENTS:
-            raise unsupported(f"a {kind} statement", stmt)
-        try:
-            return _STATEMENTS[kind](self, stmt)
-        except CompileError as error:
-            if error.location is None and (location := location_of(stmt)):
-                raise type(error)(error.message, location) from None
-            raise
+    def block(self, block: ir.Block) -> Block:
+        statements: Block = []
+        for stmt in block:
+            try:
+                statements += self._statement(stmt)
+            except CompileError as error:
+                # Lowering drops the lines of branches and loops; the first line inside one is the nearest left.
+                inside = (each.location for each in ir.statements(stmt) if each.location)
+                raise type(error)(error.message, error.location or next(inside, None)) from None
+        return statements
 
-    def _assign(self, slot: int, value: Expr) -> Block:
-        self._derived_from[slot] |= self._origins(value)
-        return [["let", slot, value]]
+    def _statement(self, stmt: ir.Stmt) -> Block:
+        expr = self._expr
+        match stmt:
+            case ir.Launch():
+                index = self.kernels.index(self._entry(stmt))
+                values, grid, block = (
+                    [*map(self._argument, stmt.args)],
+                    [*map(expr, stmt.grid)],
+                    [*map(expr, stmt.block)],
+                )
+                return [["launch", index, grid, block, expr(stmt.shared_bytes), values]]
+            case ir.Bind(value=ir.Call(op="own.tensor_map") as tensor_map):
+                self._descriptor_of[stmt.var] = len(self.descriptors)
+                self.descriptors.append(self._descriptor(tensor_map))
+            case ir.Bind(value=ir.Call(op="own.workspace", args=factors)):
+                bits = product([*map(expr, factors)])
+                return [["workspace", expr.declare(stmt.var), ["floordiv", ["add", bits, 7], 8]]]
+            case ir.Bind():
+                value = narrow(expr(stmt.value), stmt.var.dtype)
+                return [["let", expr.declare(stmt.var), value]]
+            case ir.Alloc():
+                expr.declare_host_buffer(stmt.var)
+                return self._statement(ir.Store(stmt.var, ir.Const(I32, 0), stmt.initial)) if stmt.initial else []
+            case ir.Store():
+                return [["let", expr.cell(stmt), narrow(expr(stmt.value), stmt.value.dtype)]]
+            case ir.Evaluate(value=ir.Call(op="own.check", args=(condition, ir.Text(value=message)))):
+                return [["check", expr(condition), message]]
+            case ir.Evaluate(value=ir.Call(op="own.persist", args=window)):
+                return [["persist", *map(expr, window)]]
+            case ir.Evaluate():
+                expr(stmt.value)  # raises unless the call has no effect
+            case ir.If():
+                return [["if", expr(stmt.condition), self.block(stmt.then), self.block(stmt.otherwise)]]
+            case ir.For():
+                start, stop, step = map(expr, (stmt.start, stmt.stop, stmt.step))
+                extent = ["sub", stop, start] if start else stop
+                return [["for", expr.declare(stmt.var), start, extent, step, self.block(stmt.body)]]
+            case ir.While():
+                return [["while", expr(stmt.condition), self.block(stmt.body)]]
+            case ir.Jump():
+                return [[stmt.kind]]
+            case _:
+                raise unsupported(f"a {type(stmt).__name__} statement")
+        return []
 
-    def _origins(self, value: Any) -> set[int]:
-        if not isinstance(value, list):
-            return set()
-        if value[0] == "arg":
-            return {value[1]}
-        if value[0] == "var":
-            return self._derived_from[value[1]]
-        return set().union(*map(self._origins, value[1:]))
+    def _entry(self, launch: ir.Launch) -> dict[str, Any]:
+        kernel = self._module.kernel(launch.kernel)
+        return {
+            "name": kernel.name,
+            "param_sizes": [_size(param.var) for param in kernel.params],
+            "cluster": [max(size, 1) for size in kernel.cluster or (1, 1, 1)],
+            "cooperative": launch.cooperative,
+            "dependent": launch.dependent,
+        }
 
-    def _bind(self, stmt: Any) -> Block:
-        if is_descriptor(stmt.var):
-            return []  # its storage: the launcher has its own
-        value = narrow(self._expr(stmt.value), stmt.var.dtype)
-        return self._assign(self._expr.declare(stmt.var), value)
-
-    def _store(self, stmt: Any) -> Block:
-        return self._assign(self._expr.cell(stmt), narrow(self._expr(stmt.value), stmt.buffer.dtype))
-
-    def _attribute(self, stmt: Any) -> Block:
-        if stmt.attr_key != "tl.assume_requires_runtime_check":
-            return self(stmt.body)
-        message = stmt.value.value if isinstance(stmt.value, tirx.StringImm) else f"Assume: {stmt.node}"
-        return [["check", self._expr(stmt.node), str(message)], *self(stmt.body)]
-
-    def _assert(self, stmt: Any) -> Block:
-        message = "".join(str(part.value) for part in stmt.message_parts)
-        return [["check", self._expr(stmt.condition), message or f"assertion failed: {stmt.condition}"]]
-
-    def _for(self, stmt: Any) -> Block:
-        start, extent = self._expr(stmt.min), self._expr(stmt.extent)
-        step = 1 if stmt.step is None else self._expr(stmt.step)
-        return [["for", self._expr.declare(stmt.loop_var), start, extent, step, self(stmt.body)]]
-
-    def _allocate(self, stmt: Any) -> Block:
-        buffer = stmt.buffer
-        if buffer.scope() == "global":
-            bits = product([*map(self._expr, buffer.shape), dtypes.bits_of(buffer.dtype)])
-            return [["workspace", self._expr.declare(buffer.data), ["floordiv", ["add", bits, 7], 8]]]
-        self._expr.declare_host_buffer(buffer)
-        if buffer.scope() != "local.var":
-            return []
-        initial = stmt.annotations.get("tl.local_var_init", 0)
-        return self._store(tirx.BufferStore(buffer, tirx.Cast(buffer.dtype, initial), [0]))
-
-    def _evaluate(self, stmt: Any) -> Block:
-        call = stmt.value
-        if not isinstance(call, tirx.Call):
-            return []
-        name = op_name(call)
-        if name in _JUMPS:
-            return [[_JUMPS[name]]]
-        if name != "tvm_call_packed":
-            self._expr(call)  # raises unless the call has no effect
-            return []
-        callee, *args = call.args
-        if callee.value in self._kernels:
-            return self._launch(*self._kernels[callee.value], args)
-        if callee.value not in _RUNTIME_CALLS:
-            raise unsupported(f"a call of {callee.value!r}", stmt)
-        return _RUNTIME_CALLS[callee.value](self, args)
-
-    def _launch(self, index: int, kernel: DeviceKernel, args: list[Any]) -> Block:
-        values = [self._argument(*pair) for pair in zip(args, kernel.accesses, strict=False)]
-        extents = dict(zip(kernel.launch_tags, map(self._expr, args[len(values) :]), strict=True))
-        grid, block = ([extents.get(f"{level}.{axis}", 1) for axis in "xyz"] for level in ("blockIdx", "threadIdx"))
-        return [["launch", index, grid, block, extents.get("tirx.use_dyn_shared_memory", 0), values]]
-
-    def _argument(self, arg: Any, access: Access) -> Expr:
-        if (index := self._descriptor_of.get(key_of(arg))) is not None:
-            self._note(self.descriptors[index]["address"], Access(_TMA_ALIGNMENT, access.written))
+    def _argument(self, arg: ir.Expr) -> Expr:
+        if (index := self._descriptor_of.get(arg)) is not None:
             return ["descriptor", index]
-        value = self._expr(arg)
-        if str(arg.dtype) == "handle":
-            self._note(value, access)
-        return to_bits(value, arg.dtype)
+        return to_bits(self._expr(arg), arg.dtype)
 
-    def _note(self, pointer: Expr, access: Access) -> None:
-        is_argument = isinstance(pointer, list) and pointer[0] == "arg"
-        for param in self._origins(pointer):
-            # The alignment of a computed address says nothing about that of its base.
-            self.accesses[param].merge(access if is_argument else Access(1, access.written))
-
-    def _descriptor(self, args: list[Any], im2col: bool) -> Block:
-        var, dtype, rank, address, *rest = args
-        fields = iter(map(self._expr, rest))
+    def _descriptor(self, tensor_map: ir.Call) -> dict[str, Any]:
+        address, *rest = tensor_map.args
+        fields, notes = iter(map(self._expr, rest)), tensor_map.annotations
 
         def take(count: int) -> list[Expr]:
             return [next(fields) for _ in range(count)]
 
-        count = int(rank)
-        descriptor = {"name": str(address.name), "dtype": int(dtype), "address": self._expr(address)}
-        descriptor |= {"shape": take(count), "strides": take(count)[1:]}
-        if im2col:
-            descriptor |= {"element_strides": take(count), "lower": take(count - 2), "upper": take(count - 2)}
+        rank, name = notes["rank"], next(node.name for node in ir.walk(address) if isinstance(node, ir.Var))
+        descriptor = {"name": name, "dtype": notes["dtype"], "address": self._expr(address)}
+        descriptor |= {"shape": take(rank), "strides": take(rank)[1:]}
+        if notes["im2col"]:
+            descriptor |= {"element_strides": take(rank), "lower": take(rank - 2), "upper": take(rank - 2)}
             descriptor |= {"box": take(2)[::-1]}  # TIR has pixels first; the driver, channels
         else:
-            descriptor |= {"box": take(count), "element_strides": take(count)}
-        descriptor |= {"im2col": im2col, "modes": take(4)}
-        self._descriptor_of[key_of(var)] = len(self.descriptors)
-        self.descriptors.append(descriptor)
-        return []
+            descriptor |= {"box": take(rank), "element_strides": take(rank)}
+        return descriptor | {"im2col": notes["im2col"], "modes": take(4)}
 
 
-_JUMPS = {"ret": "return", "loop_break": "break", "break_loop": "break", "continue_loop": "continue"}
-
-_RUNTIME_CALLS: dict[str, Callable[[Body, list[Any]], Block]] = {
-    "__tvm_tensormap_create_tiled": lambda body, args: body._descriptor(args, im2col=False),
-    "__tvm_tensormap_create_im2col": lambda body, args: body._descriptor(args, im2col=True),
-    "__tvm_cuda_stream_set_access_policy_window": lambda body, args: [["persist", *map(body._expr, args)]],
-    # Always the program's last statement; the launcher ends the window when the call returns.
-    "__tvm_cuda_stream_reset_access_policy_window": lambda body, args: [],
-}
-
-_STATEMENTS: dict[str, Callable[[Body, Any], Block]] = {
-    "SeqStmt": lambda body, stmt: [translated for part in stmt.seq for translated in body(part)],
-    "IfThenElse": lambda body, stmt: [["if", body._expr(stmt.condition), body(stmt.then_case), body(stmt.else_case)]],
-    "While": lambda body, stmt: [["while", body._expr(stmt.condition), body(stmt.body)]],
-    "DeclBuffer": lambda body, stmt: [],
-    "For": Body._for,
-    "Bind": Body._bind,
-    "BufferStore": Body._store,
-    "AttrStmt": Body._attribute,
-    "AssertStmt": Body._assert,
-    "AllocBuffer": Body._allocate,
-    "Evaluate": Body._evaluate,
-}
+def _size(param: ir.Var) -> int:
+    return _DESCRIPTOR_BYTES if param.scope == "grid_constant" else (param.dtype.bits * param.dtype.lanes + 7) // 8

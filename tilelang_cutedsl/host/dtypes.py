@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from tilelang_cutedsl.support.dtypes import DType
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -19,37 +19,26 @@ _ACCEPTED: dict[str, tuple[str, ...]] = {
 }
 
 _FLOAT_FORMATS = {
-    **{name: name for name in ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")},
-    "float8_e4m3": "float8_e4m3fn",
-    "custom[tfloat32]": "float32",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "tf32": "float32",
 }
 
 
-def bits_of(dtype: Any) -> int:
-    return int(dtype.bits) * int(dtype.lanes)
-
-
-def elements_per_byte(dtype: Any) -> int:
-    """How many elements each element of the torch tensor holds."""
-    return max(1, 8 // bits_of(dtype))
-
-
-def accepted_torch_dtypes(dtype: Any) -> list[str]:
-    name = str(dtype)
-    if bits_of(dtype) >= 8 or name == "bool":
+def accepted_torch_dtypes(name: str, bits: int) -> list[str]:
+    """For TileLang's name of a type, and the size of its elements."""
+    if bits >= 8 or name == "bool":
         return list(_ACCEPTED.get(name, ()))
     usual = "float4_e2m1fn_x2" if name == "float4_e2m1fn" else "int8" if name.startswith("int") else "uint8"
     return [usual, *(other for other in _BYTES if other != usual)]
 
 
-def float_format(dtype: Any) -> str | None:
+def float_format(dtype: DType) -> str | None:
     """The launcher's name for a floating-point scalar type."""
-    return _FLOAT_FORMATS.get(str(dtype))
+    return _FLOAT_FORMATS.get(dtype.name) if dtype.lanes == 1 else None
 
 
-def is_integer(dtype: Any) -> bool:
-    return str(dtype).startswith(("int", "uint")) and dtype.lanes == 1
-
-
-def is_unsigned(dtype: Any) -> bool:
-    return str(dtype).startswith(("uint", "handle"))
+def is_scalar_type(dtype: DType) -> bool:
+    return dtype.lanes == 1 and dtype.kind != "void" and (not dtype.is_float or dtype.name in _FLOAT_FORMATS)

@@ -2,56 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.launches import Usage
 from tilelang_cutedsl.artifact import KernelInfo
-from tilelang_cutedsl.errors import CompileError, UnsupportedError
+from tilelang_cutedsl.errors import CompileError, ToolchainError, UnsupportedError
 from tilelang_cutedsl.host.body import Body
-from tilelang_cutedsl.host.expressions import Expressions, location_of
-from tilelang_cutedsl.host.kernels import read_kernels
+from tilelang_cutedsl.host.expressions import Expressions
 from tilelang_cutedsl.host.signature import Signature
 
 PLAN_VERSION = 1
 
 
-def build_plan(
-    func: Any, host_mod: Any, device_mod: Any, kernels: Sequence[KernelInfo], out_idx: Sequence[int] | int | None = ()
-) -> dict[str, Any]:
-    """The launch plan of a lowered program, as JSON data."""
-    name = str(func.attrs["global_symbol"])
-    host = host_mod[name]
-    outputs = _output_indices(func, out_idx)
-    device_kernels = read_kernels(device_mod, kernels)
-    expressions = Expressions()
-    body = Body(expressions, device_kernels)
+def build_plan(module: ir.Module, usage: Mapping[ir.Var, Usage]) -> dict[str, Any]:
+    """As JSON data. It lacks only the kernels' names in the cubin."""
+    host, expressions = module.host, Expressions()
+    body = Body(expressions, module)
     try:
-        signature = Signature(host, outputs, expressions)
-        statements = body(host.body)
-        params, checks = signature.finish(body.accesses)
+        signature = Signature(host, expressions)
+        statements = body.block(host.body)
+        params, checks = signature.finish(usage)
     except CompileError as error:
-        raise type(error)(error.message, error.location or location_of(func.body)) from None
+        raise type(error)(error.message, error.location or host.location) from None
     except RecursionError:
-        raise UnsupportedError(f"the code of {name!r} outside T.Kernel is nested too deeply") from None
+        raise UnsupportedError(f"the code of {host.name!r} outside T.Kernel is nested too deeply") from None
     return {
         "version": PLAN_VERSION,
-        "name": name,
+        "name": host.name,
         "params": params,
-        "outputs": outputs,
+        "outputs": list(host.outputs),
         "symbols": signature.symbols,
         "slots": expressions.slots,
-        "kernels": [kernel.entry for kernel in device_kernels],
+        "kernels": body.kernels,
         "descriptors": body.descriptors,
         "body": checks + statements,
     }
 
 
-def _output_indices(func: Any, out_idx: Sequence[int] | int | None) -> list[int]:
-    requested = [out_idx] if isinstance(out_idx, int) else out_idx or func.attrs.get("tilelang_out_idx", ())
-    indices, count = [int(index) for index in requested], len(func.params)
-    if not all(-count <= index < count for index in indices):
-        raise ValueError(f"out_idx {indices} is out of range for a function with {count} parameters")
-    outputs = [index % count for index in indices]
-    if len(set(outputs)) != len(outputs):
-        raise ValueError(f"out_idx {indices} has a duplicate")
-    return outputs
+def with_symbols(plan: Mapping[str, Any], compiled: Sequence[KernelInfo]) -> dict[str, Any]:
+    """The plan for this cubin, which must take the parameters that the launches pass."""
+    infos, entries = {info.name: info for info in compiled}, []
+    for entry in plan["kernels"]:
+        if (info := infos.get(entry["name"])) is None:
+            raise ToolchainError(f"the compiled code has no kernel {entry['name']!r}")
+        if list(info.param_sizes) != entry["param_sizes"]:
+            raise ToolchainError(
+                f"the compiled kernel {info.name!r} takes parameters of {list(info.param_sizes)} bytes, "
+                f"but its launch passes {entry['param_sizes']}"
+            )
+        entries.append({"name": info.name, "symbol": info.symbol, **entry})
+    return {**plan, "kernels": entries}

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tilelang_cutedsl import lowering, options, runtime, toolchain
+from tilelang_cutedsl import options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.compat.tilelang import device_asserts, kernels
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext
@@ -21,7 +21,6 @@ from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.toolchain import sass
 
 _KERNELS_KEPT = 64
@@ -174,8 +173,8 @@ def lower(
     settings = CompileOptions.create(targets.arch_of(context), tvm.transform.PassContext.current().config)
     settings = settings.with_flags(*options.flags_from_environment())
     func = _only_function(func_or_mod)
-    lowered = deep_stack.run_if_deep(func, lambda: lowering.lower(func, settings))
-    source = stages.emit_source(lowered, settings)
+    compilation = stages.Compilation(func, settings)
+    lowered, source = compilation.lowered, compilation.source
     if enable_device_compile:
         toolchain.build(source)
     has_params = isinstance(func_or_mod, tvm.tirx.PrimFunc) and not runtime_only

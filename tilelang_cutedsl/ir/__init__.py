@@ -1,7 +1,8 @@
-"""Device TIR as plain Python data: what the passes rewrite and the emitter prints."""
+"""A lowered program as plain Python data: what the passes rewrite, and what the emitter and the plan are made from."""
 
-from tilelang_cutedsl.ir.locate import find_call
+from tilelang_cutedsl.ir.module import Argument, Host, Kernel, Module, Param, Tensor
 from tilelang_cutedsl.ir.nodes import (
+    Address,
     Alloc,
     Attr,
     Binary,
@@ -16,12 +17,12 @@ from tilelang_cutedsl.ir.nodes import (
     For,
     If,
     Jump,
-    Kernel,
+    Launch,
+    LaunchIndex,
     Let,
     Load,
     Node,
     Not,
-    Param,
     Ramp,
     Select,
     Shuffle,
@@ -31,11 +32,33 @@ from tilelang_cutedsl.ir.nodes import (
     Var,
     While,
 )
-from tilelang_cutedsl.ir.read import read_dtype, read_module
-from tilelang_cutedsl.ir.traverse import children, is_same, map_children, rewrite, walk
+from tilelang_cutedsl.ir.op_traits import Queue, Scope, Traits, Use
+from tilelang_cutedsl.ir.ops import traits
+from tilelang_cutedsl.ir.parser import parse
+from tilelang_cutedsl.ir.printer import to_text
+from tilelang_cutedsl.ir.traverse import (
+    blocks,
+    calls,
+    children,
+    is_same,
+    lazy_fields,
+    map_block,
+    map_blocks,
+    map_children,
+    operands,
+    rewrite,
+    rewrite_statements,
+    statements,
+    updated,
+    walk,
+    with_fresh_names,
+)
+from tilelang_cutedsl.ir.verifier import verify
 
 __all__ = [
+    "Address",
     "Alloc",
+    "Argument",
     "Attr",
     "Binary",
     "Bind",
@@ -47,28 +70,48 @@ __all__ = [
     "Evaluate",
     "Expr",
     "For",
+    "Host",
     "If",
     "Jump",
     "Kernel",
+    "Launch",
+    "LaunchIndex",
     "Let",
     "Load",
+    "Module",
     "Node",
     "Not",
     "Param",
+    "Queue",
     "Ramp",
+    "Scope",
     "Select",
     "Shuffle",
     "Stmt",
     "Store",
+    "Tensor",
     "Text",
+    "Traits",
+    "Use",
     "Var",
     "While",
+    "blocks",
+    "calls",
     "children",
-    "find_call",
     "is_same",
+    "lazy_fields",
+    "map_block",
+    "map_blocks",
     "map_children",
-    "read_dtype",
-    "read_module",
+    "operands",
+    "parse",
     "rewrite",
+    "rewrite_statements",
+    "statements",
+    "to_text",
+    "traits",
+    "updated",
+    "verify",
     "walk",
+    "with_fresh_names",
 ]

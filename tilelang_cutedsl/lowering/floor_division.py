@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang import tvm
-
-tirx = tvm.tirx
+from tilelang_cutedsl.compat.tvm import tirx
 
 
 def keep_floor_divisions(func: Any) -> Any:

@@ -58,10 +58,10 @@ def run(job: Callable[[], T]) -> T:
     return outcome.result()
 
 
-def run_if_deep(func: Any, job: Callable[[], T]) -> T:
-    """For a long job in TVM on a PrimFunc. Ordinary ones stay in this thread, where Ctrl-C can stop them."""
+def runner_for(func: Any) -> Callable[[Callable[[], Any]], Any]:
+    """What runs long jobs in TVM on this PrimFunc. Ordinary ones stay in this thread, where Ctrl-C can stop them."""
     longest_line = max(map(len, run(func.script).splitlines()))
-    return run(job) if longest_line > _LONGEST_SHALLOW_LINE else job()
+    return run if longest_line > _LONGEST_SHALLOW_LINE else lambda job: job()
 
 
 def retry_if_deep(job: Callable[[], T]) -> T:

@@ -67,3 +67,9 @@ BY_NAME = {scalar.name: DType(scalar.name, scalar.kind, scalar.bits) for scalar 
 BOOL, HANDLE, VOID = (BY_NAME[name] for name in ("boolean", "handle", "void"))
 I8, I16, I32, I64, U8, U16, U32, U64 = (BY_NAME[f"{sign}{bits}"] for sign in "iu" for bits in (8, 16, 32, 64))
 F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
+
+
+def named(name: str) -> DType | None:
+    """The inverse of `str`."""
+    element, _, lanes = name.partition("x")
+    return BY_NAME[element].with_lanes(int(lanes or 1)) if element in BY_NAME and (lanes or "1").isdecimal() else None

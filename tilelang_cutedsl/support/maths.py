@@ -19,14 +19,3 @@ EXACT = {
     "fma": 3,
 }
 """The functions whose result IEEE 754 fixes."""
-
-PURE_CALLS = frozenset(
-    (
-        *(form.format(name) for name in (*LIBRARY, *EXACT, "rsqrt") for form in ("{}", "{}f", "h{}")),
-        *(form.format(name) for name in APPROXIMATE for form in ("__{}f", "tl.__{}")),
-        *(f"tl.{name}2" for name in ("add", "sub", "mul", "fma", "min", "max", "abs")),
-        *("tl.fma", "tl.fmul", "tl.min_nan", "tl.max_nan", "tirx.fabs", "tirx.isnan", "isfinite", "__habs"),
-        *("__popc", "__popcll"),
-    )
-)
-"""Calls that only give a value, so that passes may move or drop them."""

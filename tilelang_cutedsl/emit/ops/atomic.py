@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import U8, U32, DType
+from tilelang_cutedsl.support.python_code import Code
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
 _FORBIDDEN_ORDERS = {"load": ("release", "acq_rel"), "store": ("consume", "acquire", "acq_rel")}
@@ -23,7 +23,7 @@ def _is_untyped(pointer: ir.Expr) -> bool:
             return _is_untyped(pointer.body)
         case ir.Var():
             return pointer.pointee is None
-    return not (isinstance(pointer, ir.Call) and pointer.op == "tirx.address_of")
+    return not isinstance(pointer, ir.Address)
 
 
 def _target(emit: Expressions, call: ir.Call, operation: str, operands: int) -> DType:

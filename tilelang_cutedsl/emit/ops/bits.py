@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments, operands
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import I32, I64, U32, U64, DType
+from tilelang_cutedsl.support.python_code import Code
 
 # C's name -> the device function, its result and its parameters.
 _BUILT_INS: dict[str, tuple[str, DType, tuple[DType, ...]]] = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments, operands
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType
+from tilelang_cutedsl.support.python_code import Code
 
 _STOCHASTIC_TARGETS = ("f16", "bf16", "e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
 # As they are spelt in the names of CUDA's functions.
@@ -18,7 +18,7 @@ _INTEGERS = {"short": I16, "ushort": U16, "int": I32, "uint": U32, "ll": I64, "u
 _MODES = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
 
 
-@rule("rounded_cast")
+@rule("own.rounded_cast")
 def _rounded_cast(emit: Expressions, call: ir.Call) -> Code:
     value, to = call.args[0], call.dtype
     mode, saturate = call.annotations["rounding"], call.annotations["saturate"]
@@ -43,7 +43,7 @@ def _stochastic(emit: Expressions, call: ir.Call, saturate: bool) -> Code:
     return emit.call("stochastic_cast", emit.value(value), to, emit.value(random))
 
 
-@rule("cast_lanes")
+@rule("own.cast_lanes")
 def _cast_lanes(emit: Expressions, call: ir.Call) -> Code:
     word, first = call.args
     return emit.call("cast_lanes", word, call.dtype, first, call.dtype.lanes)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, element, place, require_sm
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import I32, U32
+from tilelang_cutedsl.support.python_code import Code
 
 
 def _plain(function: str, **keywords: Any) -> Rule:
@@ -65,9 +65,9 @@ def _cancelled_block(emit: Expressions, call: ir.Call) -> Code:
     return emit.cast(emit.call("cancelled_block_idx", place(emit, call.args[0]), call.op[-1]), U32, call.dtype)
 
 
-@rule("swizzled_block_index")
+@rule("own.swizzled_block_index")
 def _swizzled_block_index(emit: Expressions, call: ir.Call) -> Code:
-    keywords = dict(call.annotations)
+    keywords = {**call.annotations, "grid": emit.geometry.grid[:2]}
     if emit.kernel.cluster and emit.kernel.cluster[0] > 1:
         keywords["cluster"] = emit.kernel.cluster[0]
     return emit.call("swizzled_block_idx", keywords.pop("axis"), **keywords)

@@ -1,16 +1,16 @@
-"""Allocations, addresses, bit casts and launch indices."""
+"""Allocations, addresses and bit casts."""
 
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import allocation, forward, rule
 from tilelang_cutedsl.support.dtypes import U8
+from tilelang_cutedsl.support.python_code import Code
 
-rule("predicated")(forward("predicated"))
-rule("pointer_at")(forward("pointer_at"))
-rule("generic_address")(forward("generic_address"))
+rule("own.predicated")(forward("predicated"))
+rule("own.pointer_at")(forward("pointer_at"))
+rule("own.generic_address", "own.compared_address")(forward("generic_address"))
 
 
 @allocation("local")
@@ -34,23 +34,10 @@ def _dynamic_shared(emit: Expressions, alloc: ir.Alloc) -> Code:
     return emit.call("dynamic_shared", alloc.var.pointee)
 
 
-@rule("launch_index")
-def _launch_index(emit: Expressions, call: ir.Call) -> Code:
-    (family, _, axis), extent = emit.text(call.args[0]).partition("."), call.args[1]
-    function = {"threadIdx": "thread_idx", "blockIdx": "block_idx"}.get(family)
-    if function is None:
-        raise emit.unsupported(f"threads cannot be bound to {emit.text(call.args[0])}")
-    if family == "threadIdx" and emit.kernel.threads:
-        return emit.call(function, axis, emit.kernel.threads["xyz".index(axis)])
-    return emit.call(function, axis, *([extent.value] if isinstance(extent, ir.Const) and family == "blockIdx" else []))
-
-
 @rule("tirx.address_of")
 def _address_of(emit: Expressions, call: ir.Call) -> Code:
-    element = call.args[0]
-    if not isinstance(element, ir.Load) or element.index.dtype.lanes > 1:
-        raise emit.unsupported("only an element of a buffer has an address")
-    return emit.offset(emit.pointer(element.buffer, element.dtype), element.index)
+    """That of an element is an `ir.Address`."""
+    raise emit.unsupported("only an element of a buffer has an address")
 
 
 @rule("tirx.handle_add_byte_offset")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.compat.tilelang.device_asserts import without_folders
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
+from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import BOOL, I32, I64, U32, DType
+from tilelang_cutedsl.support.python_code import Code
 
 _MAX_PRINTF_ARGUMENTS = 32  # the device's printf ignores any more
 _FENCE_SCOPES = {"_block": "cta", "_cluster": "cluster", "": "gpu", "_system": "sys"}
@@ -77,7 +77,7 @@ def _threadfence(emit: Expressions, call: ir.Call) -> Code:
 @rule("tl.any_of", "tl.all_of")
 @extern("tl::Any", "tl::All")
 def _any_or_all(emit: Expressions, call: ir.Call) -> Code:
-    function = "any_of" if "any" in parse_cpp_name(call.op).base.lower() else "all_of"
+    function = "any_of" if call.op in ("tl.any_of", "tl::Any") else "all_of"
     elements, count = _arguments(emit, call, 2)
     size = int(count.value) if isinstance(count, ir.Const) else count
     return emit.cast(emit.call(function, elements, size), BOOL, call.dtype)

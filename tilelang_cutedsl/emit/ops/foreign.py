@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.flags import Settings
-from tilelang_cutedsl.emit.rules import ANY_OTHER_EXTERN, extern, rule
-from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, I32, U64, DType
+from tilelang_cutedsl.emit.rules import extern, rule
+from tilelang_cutedsl.support.dtypes import HANDLE, I32, U64, DType
+from tilelang_cutedsl.support.python_code import Code
 
 _C_INTEGERS = {"i8": "signed char", "u8": "uchar", "i16": "short", "u16": "ushort", "u32": "uint"}
 
@@ -20,6 +20,8 @@ _C_INTEGERS = {"i8": "signed char", "u8": "uchar", "i16": "short", "u16": "ushor
 class Imports:
     """What the kernels of one module call. Each kernel's `emit.state` holds it."""
 
+    source: str
+    """The program's own CUDA C."""
     cuda: str | None = None
     cute: dict[tuple[str, str], int] = field(default_factory=dict)
     """(name, source) -> how many earlier functions have that name."""
@@ -62,26 +64,19 @@ def _invoke(emit: Expressions, callee: str, arguments: Sequence[Any], **keywords
     return Code(f"{callee}({', '.join(parts)})")
 
 
-@extern(ANY_OTHER_EXTERN)
-def _other_extern(emit: Expressions, call: ir.Call) -> Code:
-    return _call_cuda(emit, call, call.op, call.args)
-
-
-@rule("imported_call")
+@rule("own.imported_call")
 def _imported_call(emit: Expressions, call: ir.Call) -> Code:
-    return _call_cuda(emit, call, emit.text(call.args[0]), call.args[1:])
-
-
-def _call_cuda(emit: Expressions, call: ir.Call, function: str, args: Sequence[ir.Expr]) -> Code:
-    emit.state[Imports].cuda = emit.kernel.imported_source
+    function, args = emit.text(call.args[0]), call.args[1:]
+    imports = emit.state[Imports]
+    imports.cuda = imports.source
     lanes = call.dtype.lanes if call.dtype.lanes > 1 else None
     returns = None if _is_discarded(emit, call) else U64 if call.dtype == HANDLE else call.dtype
-    arguments = [_c_argument(emit, arg, by_value=lanes is not None) for arg in args]
+    arguments = [_c_argument(emit, arg) for arg in args]
     code = _invoke(emit, "CUDA.call", [function, *arguments], returns=returns, lanes=lanes)
     return emit.call("pointer_at", code) if returns and call.dtype == HANDLE else code
 
 
-def _c_argument(emit: Expressions, arg: ir.Expr, by_value: bool) -> Code | ir.Expr | str:
+def _c_argument(emit: Expressions, arg: ir.Expr) -> Code | ir.Expr | str:
     """Constants stay constant expressions, and a buffer's element stays a place that the function may write."""
     match arg:
         case ir.Text():
@@ -94,19 +89,12 @@ def _c_argument(emit: Expressions, arg: ir.Expr, by_value: bool) -> Code | ir.Ex
             return f"({name}){int(arg.value) % 2**64}ull" if abs(arg.value) >= 2**63 else f"({name}){int(arg.value)}"
         case ir.Var(scope="grid_constant"):
             return emit.call("Reference", arg, const=True, c_type="CUtensorMap")
-        case ir.Call(op="tirx.address_of", args=(element,)) if element.dtype.lanes > 1:
-            return emit.call("Reference", arg, element.dtype.lanes, by_address=True)
-        case ir.Load() if not by_value and _has_address(arg):
-            readonly = any(param.readonly for param in emit.kernel.params if param.var is arg.buffer)
-            place = emit.offset(emit.pointer(arg.buffer, arg.dtype), arg.index)
-            lanes = [arg.dtype.lanes] * (arg.dtype.lanes > 1)
-            return emit.call("Reference", place, *lanes, **({"const": True} if readonly else {}))
+        case ir.Address(reference="") if arg.element.lanes > 1:
+            return emit.call("Reference", arg, arg.element.lanes, by_address=True)
+        case ir.Address(reference="mutable" | "const"):
+            lanes = [arg.element.lanes] * (arg.element.lanes > 1)
+            return emit.call("Reference", arg, *lanes, **({"const": True} if arg.reference == "const" else {}))
     return arg
-
-
-def _has_address(element: ir.Load) -> bool:
-    is_converted = element.dtype.lanes > 1 and element.dtype.element == BOOL
-    return element.index.dtype.lanes == 1 and element.dtype.bits * element.dtype.lanes >= 8 and not is_converted
 
 
 @extern("cute_jit")

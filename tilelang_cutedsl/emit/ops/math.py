@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code, infix
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.rules import Rule, extern, parse_cpp_name, rule
+from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import BF16, BOOL, F16, F32, F64, I32, U32, DType
 from tilelang_cutedsl.support.maths import APPROXIMATE, EXACT, LIBRARY
+from tilelang_cutedsl.support.python_code import Code, infix
 
 Typing = Callable[[ir.Call], DType]
 """Gives the element type that a call is computed in."""
@@ -215,7 +215,7 @@ def _clamp_symmetric(emit: Expressions, call: ir.Call) -> Code | None:
 @extern("tl::pow_of_int")
 def _pow_of_int(emit: Expressions, call: ir.Call) -> Code:
     expect_arguments(emit, call, 1)
-    exponent = next(iter(parse_cpp_name(call.op).template), "1")
+    exponent = next(iter(call.template), "1")
     if not exponent.isdecimal():
         raise emit.unsupported("the exponent must be a whole number")
     return emit.cast(emit.call("pow_of_int", call.args[0], int(exponent)), _first(call), call.dtype)

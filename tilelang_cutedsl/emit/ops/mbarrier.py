@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, place, require_sm
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
 from tilelang_cutedsl.support.dtypes import BOOL
+from tilelang_cutedsl.support.python_code import Code
 
 
 def _on_barrier(function: str, sm: int, fewest: int, most: int | None = None, **keywords: Any) -> Rule:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import forward, rule
-from tilelang_cutedsl.support.dtypes import HANDLE, U32
+from tilelang_cutedsl.support.dtypes import U32
+from tilelang_cutedsl.support.python_code import Code
 
 rule("tirx.ptx_commit_group")(forward("cp_async_commit"))
-rule("store_pair")(forward("store_pair"))
+rule("own.store_pair")(forward("store_pair"))
 
 
-@rule("pick", "put")
+@rule("own.pick", "own.put")
 def _in_registers(emit: Expressions, call: ir.Call) -> Code:
-    return emit.call(call.op, *call.args, **call.annotations)
+    return emit.call(call.op.removeprefix("own."), *call.args, **call.annotations)
 
 
 def _is_constant_memory(emit: Expressions, address: ir.Expr) -> bool:
     match address:
-        case ir.Call(op="tirx.address_of", args=(ir.Load(buffer=buffer),)):
+        case ir.Address(buffer=buffer):
             return any(param.var is buffer and param.readonly and param.noalias for param in emit.kernel.params)
     return False
 
@@ -57,31 +57,30 @@ def _store(emit: Expressions, call: ir.Call) -> Code:
 
 @rule("tirx.ptx_ldg32")
 def _load_word_or_zero(emit: Expressions, call: ir.Call) -> Code:
-    to, condition, element, index = call.args
-    if not isinstance(element, ir.Load) or emit.pointee(to).bits != 32:
+    to, condition, source, index = call.args
+    if not isinstance(source, ir.Address) or emit.pointee(to).bits != 32:
         raise emit.unsupported("it loads an element of a buffer into an array of 32-bit elements")
-    source = ir.Call(HANDLE, "tirx.address_of", (element,))
     word = ir.Call(emit.pointee(to), "tl.ldg32", (source, condition))
     return Code(f"{emit.expr(to).atom}.store({emit.index(index)}, {emit.expr(word)})")
 
 
 @rule("tl.__ldg")
 def _load_readonly(emit: Expressions, call: ir.Call) -> Code:
-    element = call.args[0]
-    if not isinstance(element, ir.Load):
+    if not isinstance(address := call.args[0], ir.Address):
         raise emit.unsupported("it takes an element of a buffer")
+    element = address.load
     bits = element.dtype.bits * element.dtype.lanes
     if element.index.dtype.lanes > 1 or bits < 8 or bits & (bits - 1):
         return emit.expr(element)
-    return emit.call("load_readonly", ir.Call(HANDLE, "tirx.address_of", (element,)), element.dtype.lanes)
+    return emit.call("load_readonly", address, element.dtype.lanes)
 
 
-@rule("load_now")
+@rule("own.load_now")
 def _load_now(emit: Expressions, call: ir.Call) -> Code:
     return emit.call("load_now", emit.pointer(call.args[0], call.dtype), call.dtype.lanes)
 
 
-@rule("store_now")
+@rule("own.store_now")
 def _store_now(emit: Expressions, call: ir.Call) -> Code:
     target, value = call.args
     return emit.call("store_now", emit.pointer(target, value.dtype), value)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, element, place, product_types, ptx_type, require_sm
 from tilelang_cutedsl.emit.rules import rule
 from tilelang_cutedsl.support.dtypes import I32, U32
+from tilelang_cutedsl.support.python_code import Code
 
 Shapes = Mapping[tuple[str, ...], Sequence[str]]
 """For the types of the accumulator, A and B, the shapes that exist."""

@@ -1,12 +1,12 @@
-"""Random numbers. `passes/random_states.py` has given each call its generator as a first argument."""
+"""Random numbers. The pass `random-states` has given each call its generator as a first argument."""
 
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.rules import rule
 from tilelang_cutedsl.support.dtypes import F32, F64, U32
+from tilelang_cutedsl.support.python_code import Code
 
 _GENERATORS = {
     "curandStatePhilox4_32_10_t": "Philox",
@@ -22,7 +22,7 @@ def _method(emit: Expressions, call: ir.Call, name: str, *args: object) -> Code:
     return Code(f"{emit.expr(call.args[0])}.{name}({', '.join(emit.argument(arg).text for arg in (*args, *lanes))})")
 
 
-@rule("random_state")
+@rule("own.random_state")
 def _state(emit: Expressions, call: ir.Call) -> Code:
     if (generator := emit.text(call.args[0])) not in _GENERATORS:
         raise emit.unsupported(f"T.rng_init's generator must be one of {', '.join(_GENERATORS)}")

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
-from tilelang_cutedsl.emit.rules import extern, parse_cpp_name, rule
+from tilelang_cutedsl.emit.rules import extern, rule
+from tilelang_cutedsl.support.cpp_names import parse_cpp_name
 from tilelang_cutedsl.support.dtypes import BF16, F16, F32, DType
+from tilelang_cutedsl.support.python_code import Code
 
 _KINDS = {
     "SumOp": "sum",
@@ -41,8 +42,8 @@ def template_integer(emit: Expressions, text: str) -> int:
 
 @extern("tl::AllReduce::run", "tl::AllReduce::run_batch")
 def _all_reduce(emit: Expressions, call: ir.Call) -> Code:
-    name, defaults = parse_cpp_name(call.op), ("", "", "", "0", "tl::SyncThreadsBarrier", "1", "0")
-    reducer, *sizes, barrier, count, workspace_stride = (*name.template, *defaults[len(name.template) :])
+    defaults = ("", "", "", "0", "tl::SyncThreadsBarrier", "1", "0")
+    reducer, *sizes, barrier, count, workspace_stride = (*call.template, *defaults[len(call.template) :])
     threads, stride, first_thread = (template_integer(emit, size) for size in sizes)
     if threads & (threads - 1) or stride & (stride - 1) or not 0 < stride <= threads:
         raise emit.unsupported(f"reducing {threads} threads at a stride of {stride} needs powers of two")
@@ -50,7 +51,7 @@ def _all_reduce(emit: Expressions, call: ir.Call) -> Code:
     if operation not in _KINDS:
         raise emit.unsupported(f"{reducer} is not a reduction that this backend knows")
 
-    is_batch = name.base.endswith("batch")
+    is_batch = call.op == "tl::AllReduce::run_batch"
     element: DType = _PAIRS[pair] if pair else emit.pointee(call.args[0]) if is_batch else call.args[0].dtype
     # Only the 16-bit floats have a form that propagates NaN.
     kind = _KINDS[operation] if element.element in (F16, BF16) else _KINDS[operation].removesuffix("_nan")

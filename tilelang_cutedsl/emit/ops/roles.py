@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, require_sm
 from tilelang_cutedsl.emit.rules import rule
 from tilelang_cutedsl.support.dtypes import BOOL
+from tilelang_cutedsl.support.python_code import Code
 
 
 @rule("tl.tl_shuffle_elect")

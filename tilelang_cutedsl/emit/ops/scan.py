@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.reduce import template_integer
-from tilelang_cutedsl.emit.rules import extern, parse_cpp_name
+from tilelang_cutedsl.emit.rules import extern
+from tilelang_cutedsl.support.python_code import Code
 
 
 @extern(*(f"tl::Cum{kind}{rank}D::run" for kind in ("Sum", "Max") for rank in (1, 2)))
 def _scan(emit: Expressions, call: ir.Call) -> Code:
-    name = parse_cpp_name(call.op)
-    kind, is_matrix = "sum" if "Sum" in name.base else "max", "2D" in name.base
-    threads, *rest = [template_integer(emit, argument) for argument in name.template] + [0, 0, 0]
+    kind, is_matrix = "sum" if "Sum" in call.op else "max", "2D" in call.op
+    threads, *rest = [template_integer(emit, argument) for argument in call.template] + [0, 0, 0]
     axis, reverse, first_thread = rest[:3] if is_matrix else (0, *rest[:2])
     if threads < 32 or threads % 32:
         raise emit.unsupported(f"a scan needs whole warps, not {threads} threads")

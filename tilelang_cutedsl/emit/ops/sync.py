@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.warp import mask_keyword, returning
 from tilelang_cutedsl.emit.rules import extern, forward, rule
 from tilelang_cutedsl.support.dtypes import BOOL, I32
+from tilelang_cutedsl.support.python_code import Code
 
 rule("tl.sync_grid")(forward("sync_grid"))
 extern("__syncthreads", "tl::__sync_thread_partial")(forward("sync_threads"))

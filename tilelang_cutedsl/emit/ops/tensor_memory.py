@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code, infix
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, descriptor_at, place, ptx_type, require_sm
 from tilelang_cutedsl.emit.rules import allocation, rule
 from tilelang_cutedsl.support.dtypes import HANDLE, U32
+from tilelang_cutedsl.support.python_code import Code, infix
 
 _KINDS = {
     **dict.fromkeys(("f16", "bf16"), "f16"),

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, place, require_sm
 from tilelang_cutedsl.emit.rules import extern, rule
 from tilelang_cutedsl.support.dtypes import F32, HANDLE
+from tilelang_cutedsl.support.python_code import Code
 
 _EVICTION_ORDERS = ("", "first", "last")
 _MAX_RANK = 5

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.ops.math import expect_arguments
 from tilelang_cutedsl.emit.rules import Rule, extern, rule
-from tilelang_cutedsl.ir.masks import bare_mask, is_full_mask
+from tilelang_cutedsl.ir.arguments import bare_mask, is_full_mask
 from tilelang_cutedsl.support.dtypes import BOOL, I32, U32, DType
-
-_COLLECTIVE = re.compile("sync|reduce", re.IGNORECASE)
+from tilelang_cutedsl.support.python_code import Code
 
 
 def mask_keyword(mask: ir.Expr) -> dict[str, Any]:
@@ -60,10 +57,9 @@ for _name, _function, _result in (
     extern(f"__{_name}_sync")(rule(f"tl.{_name}_sync")(_masked(_function, _result)))
 
 
-@extern("packed block")
+@rule("own.packed_block_index")
 def _packed_block(emit: Expressions, call: ir.Call) -> Code:
-    ops = (node.op for node in ir.walk(emit.kernel) if isinstance(node, ir.Call))
-    return emit.call("packed_block_idx", **({"uniform": True} if any(map(_COLLECTIVE.search, ops)) else {}))
+    return emit.call("packed_block_idx", **call.annotations)
 
 
 rule("tl.match_all_sync")(_masked("match_all", U32))

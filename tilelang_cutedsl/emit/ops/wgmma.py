@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import re
 from itertools import product
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import (
     arguments,
@@ -20,7 +18,9 @@ from tilelang_cutedsl.emit.hardware import (
     require_sm,
 )
 from tilelang_cutedsl.emit.rules import allocation, extern, rule
+from tilelang_cutedsl.ir.arguments import product_shape
 from tilelang_cutedsl.support.dtypes import F32, U32, U64
+from tilelang_cutedsl.support.python_code import Code
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
 _DEPTHS: dict[tuple[str, ...], int] = {
@@ -54,10 +54,9 @@ def _advance_descriptor(emit: Expressions, call: ir.Call) -> Code:
 
 
 def _check_shape(emit: Expressions, shape: str, types: tuple[str, ...], sparse: bool) -> None:
-    match = re.fullmatch(r"m64n(\d+)k(\d+)", shape)
-    n, k = map(int, match.groups()) if match else (0, 0)
+    m, n, k = product_shape(shape)
     step = 16 if types[0] == "s32" and n > 32 else 8
-    if types not in _DEPTHS or k != _DEPTHS[types] << sparse or n not in range(step, 257, step):
+    if m != 64 or types not in _DEPTHS or k != _DEPTHS[types] << sparse or n not in range(step, 257, step):
         raise emit.unsupported(f"there is no {shape} instruction for {types[1]} x {types[2]} -> {types[0]}")
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.emit.code import Code
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.hardware import arguments, chosen, place
 from tilelang_cutedsl.emit.rules import allocation, rule
+from tilelang_cutedsl.support.python_code import Code
 
 _LOAD, _STORE, _FILL = "tirx.tvm_load_matrix_sync", "tirx.tvm_store_matrix_sync", "tirx.tvm_fill_fragment"
 _ROLES = {"wmma.matrix_a": "a", "wmma.matrix_b": "b", "wmma.accumulator": "c"}

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from tilelang_cutedsl import runtime
+from tilelang_cutedsl.analysis import summary
 from tilelang_cutedsl.driver.program import Program
+from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.errors import BackendWarning, MismatchError
 from tilelang_cutedsl.integration import reference
 from tilelang_cutedsl.integration.checker.comparison import compare
 from tilelang_cutedsl.integration.checker.copies import copy_tensors, rest_of_storage
-from tilelang_cutedsl.integration.checker.traits import read_traits
 
 _log = logging.getLogger("tilelang.cutedsl")
 
@@ -50,8 +51,8 @@ class CheckedLaunch:
         if _is_capturing(devices):
             self._warn_unchecked("a CUDA graph is being captured; its first launch outside a capture will be")
             return self._launch(*args)
-        traits = read_traits(self._program.func)
-        if traits.treats_addresses_as_numbers or self._has_bare_address(given, tensors):
+        facts = Compilation(self._program.func, self._program.options, self._program.out_idx).facts
+        if any(map(summary.treats_addresses_as_numbers, facts)) or self._has_bare_address(given, tensors):
             return self._give_up("it reaches memory through addresses, so there are no tensors to copy", args)
         _wait_for(devices)
         try:
@@ -67,7 +68,7 @@ class CheckedLaunch:
         if not written or any(tensor.numel() for tensor in written):  # a call with no tokens proves nothing
             self._is_due = False
             if (theirs := self._repeat(given, copies, outputs, devices)) is not None:
-                self._report(ours, theirs, traits.depends_on_timing)
+                self._report(ours, theirs, any(map(summary.depends_on_timing, facts)))
         return result
 
     def _tensors(self, given: Mapping[int, Any]) -> dict[int, Any]:

@@ -1,0 +1,53 @@
+"""The passes of TileLang's CUDA backend, run without its host code generation."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilelang import transform, tvm
+from tilelang.backend.module import create_backend_context
+from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
+from tilelang.instrumentation import compile_pass_instrumentation, create_pass_instruments
+from tilelang.tools.pass_timing import create_pass_timing_tool
+
+# These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
+for _op in ("tirx.tvm_load_matrix_sync", "tirx.ptx_ldg32"):
+    tvm.ir.Op.get(_op).set_attr("TCallEffectKind", tvm.tirx.CallEffectKind.Opaque, plevel=11)
+
+
+@contextlib.contextmanager
+def session(name: str, arch: str, configs: Mapping[str, Any]) -> Iterator[Any]:
+    """The context that TileLang's passes run in, with the tools that time them or dump their results if asked to."""
+    backend = create_backend_context({"kind": "cuda", "arch": arch}, None, "tvm_ffi")
+    timing = create_pass_timing_tool(configs)
+    with compile_pass_instrumentation(name, tools=[timing] if timing else [], reuse_existing=not timing):
+        instruments = create_pass_instruments(context=f"kernel={name}")
+        if configs.get("tl.enable_dump_ir"):
+            instruments.append(tvm.ir.instrument.DumpIR(dump_dir=configs.get("tl.dump_ir_path", "dump_ir")))
+        with tvm.transform.PassContext(opt_level=3, config=configs, instruments=instruments), backend.target:
+            yield backend
+
+
+def lower_and_split(func: Any, backend: Any) -> tuple[Any, Any]:
+    """The host's and the device's IRModule. The host function keeps the program's parameters and buffers."""
+    entry = str(func.attrs["global_symbol"])
+    # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
+    unpacked = func.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
+    mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), backend)
+    # Moving it to the host, as MakePackedAPI would have, makes its calls become launches.
+    mod[mod.get_global_var(entry)] = mod[entry].with_attr("target", mod[entry].attrs["target"].host)
+    mod = transform.LowerDeviceKernelLaunch()(mod)
+    return tvm.tirx.transform.Filter(get_host_call())(mod), tvm.tirx.transform.Filter(is_device_call)(mod)
+
+
+def prepare_for_codegen(device: Any) -> Any:
+    """What the CUDA backend does to the kernels just before it prints them."""
+    return _prepare_device_codegen_mod(device)
+
+
+def with_thread_ranges(func: Any) -> Any:
+    """A PrimFunc whose block and thread indices are bound with their extents."""
+    materialize = transform.MaterializeKernelLaunch(lower_thread_binding=True, default_threads=128)
+    return materialize(tvm.IRModule({"f": func}))["f"]

@@ -1,0 +1,1 @@
+"""The required passes. They give a kernel the meaning that it has as CUDA C, in the form that the emitter prints."""

@@ -1,0 +1,1 @@
+"""Pipelined, warp-specialised kernels."""
