@@ -28,6 +28,7 @@ class Started(NamedTuple):
     values: list
     grid: list
     block: list
+    shared_bytes: int
 
 
 def launches(host, arguments):
@@ -46,7 +47,7 @@ def launches(host, arguments):
                 assert _value(condition, known), message.value
             case ir.Launch():
                 parts = ([_value(each, known) for each in part] for part in (stmt.args, stmt.grid, stmt.block))
-                started.append(Started(stmt.kernel, *parts))
+                started.append(Started(stmt.kernel, *parts, _value(stmt.shared_bytes, known)))
             case _:
                 raise NotImplementedError(stmt)
     return started

@@ -1,15 +1,14 @@
 """Random programs of arithmetic, casts, control flow, guarded accesses and 4-bit stores, many to a kernel."""
 
 import functools
-import linecache
 import random
 import textwrap
 
 import numpy as np
-import tilelang.language as T
 from support import program_model
 from support.compiling import compilation
 from support.operations import FLOATS, HALVES, INTEGERS, describe, differing, numpy_type
+from support.sources import prim_func
 
 THREADS, INPUTS, SLOTS = 32, 6, 8
 NIBBLES = ("int4", "uint4")
@@ -199,10 +198,7 @@ class Batch:
         body += [f"if p == {number}:\n{textwrap.indent(text, '    ')}" for number, text in enumerate(self.programs)]
         head = f"def programs({', '.join(parameters)}):\n    with T.Kernel({shape[0]}, threads={THREADS}) as p:\n"
         source = head + textwrap.indent("\n".join(body), " " * 8) + "\n"
-        path, namespace = f"<programs {hash(source):x}>", {"T": T}
-        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)  # TileLang reads the source
-        exec(compile(source, path, "exec"), namespace)
-        return T.prim_func(namespace["programs"])
+        return prim_func(source, "programs")
 
     def arguments(self):
         """Outputs start as 5, so that a missing or stray store shows."""

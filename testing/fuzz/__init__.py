@@ -1,0 +1,1 @@
+"""Random kernels, run with the optional passes on and off."""

@@ -1,0 +1,54 @@
+"""Random kernels give the same bits with the optional passes on and off."""
+
+import pytest
+from support.lockstep import BrokenError
+
+from fuzz.trials import Trial
+from fuzz.writer import write
+from tilelang_cutedsl.analysis.effects import EffectAnalysis
+from tilelang_cutedsl.passes import pipeline
+from tilelang_cutedsl.passes.optimize.launch import block_packing
+
+SEEDS = range(48)
+OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "whole-words"}
+"""The writer has no tensor-core ops and no 4-bit types. `testing/gpu` runs such kernels with and without these."""
+
+
+def small_trials(monkeypatch):
+    monkeypatch.setattr(block_packing, "_FEWEST_BLOCKS", 4)
+    return (Trial(seed, most_rows=7) for seed in SEEDS)
+
+
+def test_on_small_grids(monkeypatch):
+    applied = set()
+    for trial in small_trials(monkeypatch):
+        assert not trial.on_cpu()
+        applied.update(each.name for each in trial.on.passes.applied)
+    assert applied >= {each.name for each in pipeline.AFTER_LOWERING if each.is_optional} - OUT_OF_REACH
+
+
+def test_on_a_grid_and_offsets_that_pass_32_bits():
+    def is_wanted(program):
+        return "rows * scale" in program.source and "Spread[" in program.source and program.rows > 4096
+
+    trials = (Trial(seed) for seed in range(1000) if is_wanted(write(seed)))
+    assert not next(trial for trial in trials if trial.on.module.host is not trial.on.as_read.host).on_cpu()
+
+
+@pytest.mark.parametrize(("question", "lie"), [("is_constant", True), ("may_be_shared_between_threads", False)])
+def test_a_wrong_analysis_is_found(question, lie, monkeypatch):
+    monkeypatch.setattr(EffectAnalysis, question, lambda *_: lie)
+
+    def fails(trial):
+        try:
+            return trial.on_cpu()
+        except BrokenError:
+            return True
+
+    assert any(map(fails, small_trials(monkeypatch)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(16))
+def test_on_the_gpu(seed):
+    assert not Trial(seed).on_gpu()
