@@ -53,6 +53,16 @@ def favour_unoptimised_builds(patch):
     patch.setattr(Bench, "time", slowed)
 
 
+def write_packed_edit(output, programs):
+    """A pass has changed this one's launch."""
+    import tilelang_cutedsl
+
+    with setting(EDIT=output / "packed_edits"):
+        tilelang_cutedsl.compile(programs.best_ratio())
+    (module,) = (output / "packed_edits").iterdir()
+    module.write_text(module.read_text().replace("1.0", "4.0"))
+
+
 def write_files(output, scratch, patch):
     import tilelang
     import torch
@@ -81,6 +91,7 @@ def write_files(output, scratch, patch):
         tilelang_cutedsl.compile(programs.row_roots())
     (module,) = (output / "edits").iterdir()
     module.write_text(module.read_text().replace("3.0", "1234.5"))
+    write_packed_edit(output, programs)
 
     (output / "kernel.pickle").write_bytes(pickle.dumps(tilelang_cutedsl.compile(programs.scale(), out_idx=-1)))
     lines = (f" {json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in interface.describe().items())

@@ -159,3 +159,35 @@ def test_an_edited_module_is_found_under_its_name_and_built(tmp_path, monkeypatc
     kernel(x, y)
     launch = driver.launch()
     assert launch.params == [x.data_ptr(), y.data_ptr()] and launch.block == [128, 1, 1]
+
+
+@pytest.fixture(params=["db0580b", "today"])
+def packed_edit(request, tmp_path, monkeypatch):
+    """A kernel from an edited module whose blocks are packed. The edit makes each ratio four times as large."""
+    folder = tmp_path / "edits"
+    monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", str(folder))
+    if request.param == "today":
+        tilelang_cutedsl.compile(programs.best_ratio())
+        (module,) = folder.iterdir()
+        module.write_text(module.read_text().replace("1.0", "4.0"))
+    else:
+        shutil.copytree(STORED / "packed_edits", folder)
+    return lambda: tilelang_cutedsl.compile(programs.best_ratio())
+
+
+@pytest.mark.parametrize(("blocks", "grid", "block"), [(5, [5, 1, 1], [32, 1, 1]), (4097, [1025, 1, 1], [32, 4, 1])])
+def test_an_edited_module_keeps_the_launch_that_it_was_emitted_for(packed_edit, driver, blocks, grid, block):
+    kernel, x = packed_edit(), torch.zeros(32 * blocks)
+    assert "4.0" in kernel.source and "tl.packed_block_idx" in kernel.source
+    kernel(x, x)
+    launch = driver.launch()
+    assert (launch.grid, launch.block, launch.params[:3]) == (grid, block, [x.data_ptr(), x.data_ptr(), 32 * blocks])
+    assert launch.params[3:] == [blocks] * ("PLAN = " in kernel.source)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("blocks", [5, 4097])
+def test_an_edited_module_with_packed_blocks_gives_right_results(packed_edit, blocks):
+    x, y = torch.tensor([1.0, 2.0, 2.0, 2.0], device="cuda").repeat(8 * blocks), torch.zeros(32 * blocks, device="cuda")
+    packed_edit()(x, y)
+    assert torch.equal(y, (2 + torch.arange(4.0, device="cuda")).repeat(8 * blocks))
