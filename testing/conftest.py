@@ -17,7 +17,7 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
         os.environ["TILELANG_CACHE_DIR"] = cache
     os.environ.setdefault("TILELANG_PRINT_ON_COMPILATION", "0")
-    for name in ("BUNDLE", "EDIT", "RECORD", "STRICT", "VERIFY"):
+    for name in ("BUNDLE", "EDIT", "EXCLUDE", "RECORD", "REPORT", "STRICT", "VERIFY"):
         os.environ.pop(f"TILELANG_CUTEDSL_{name}", None)
     os.environ["TILELANG_TARGET"] = "cutedsl"
     _install_hook()

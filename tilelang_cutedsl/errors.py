@@ -22,6 +22,17 @@ class Location(NamedTuple):
 class Error(Exception):
     """Base of the errors that this package defines."""
 
+    is_refusal = False
+    """Whether another backend may take the kernel."""
+    advice = ""
+    """A last line, from a caller that knows a way round."""
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self._text(), self.advice]))
+
+    def _text(self) -> str:
+        return super().__str__()
+
 
 class SetupError(Error, RuntimeError):
     """The installation or the machine cannot do what was asked; the message says how to fix it."""
@@ -30,6 +41,7 @@ class SetupError(Error, RuntimeError):
 class CompileError(Error, RuntimeError):
     """A kernel could not be compiled."""
 
+    is_refusal = True
     module_line: int | None = None
     """The line of the CuTeDSL module that was running, if one was."""
 
@@ -38,7 +50,7 @@ class CompileError(Error, RuntimeError):
         self.message = message
         self.location = location
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         if self.location is None:
             return self.message
         return f"{self.message}\n  at {self.location.describe()}"

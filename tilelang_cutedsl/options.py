@@ -32,10 +32,11 @@ ARCHS = (
 """Those that CuTeDSL compiles for."""
 
 _PREFIX = "TILELANG_CUTEDSL_"
-_PATH_VARIABLES = tuple(_PREFIX + name for name in ("BUNDLE", "EDIT", "RECORD", "TUNINGS"))
+_PATH_VARIABLES = tuple(_PREFIX + name for name in ("BUNDLE", "EDIT", "RECORD", "REPORT", "TUNINGS"))
 VARIABLES = (
     *_PATH_VARIABLES,
-    *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "FORCE", "STRICT", "TUNE", "VERIFY", "WORKERS")),
+    *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "EXCLUDE", "FORCE")),
+    *(_PREFIX + name for name in ("STRICT", "TUNE", "VERIFY", "WORKERS")),
 )
 
 
@@ -186,8 +187,23 @@ def warn_of_misspelt_variables() -> None:
             warnings.warn(f"{name} has no effect; did you mean {_PREFIX}{meant}?", BackendWarning, stacklevel=1)
 
 
+def default_execution_backend() -> str:
+    return variables.tilelang_env().get_default_execution_backend()
+
+
 def force() -> bool:
     return variables.switch("TILELANG_CUTEDSL_FORCE")
+
+
+def exclusions() -> list[str]:
+    """The patterns of the kernels to leave to the CUDA backend. An env file may have kept their quotes."""
+    words = re.findall(r"""[^\s,;"']+""", variables.text("TILELANG_CUTEDSL_EXCLUDE"))
+    if unclear := [word for word in words if re.search(r"[:/]|\.py$", word)]:
+        raise SetupError(
+            f"TILELANG_CUTEDSL_EXCLUDE has {unclear[0]!r}, but takes the names of modules and kernels, with dots "
+            "inside each and commas between them, as in package.module.function,other_kernel"
+        )
+    return list(filter(None, (word.strip(".") for word in words)))
 
 
 def cache_folders() -> tuple[Path, ...]:
@@ -235,6 +251,10 @@ def verify() -> str | None:
 
 def record_folder() -> Path | None:
     return variables.folder("TILELANG_CUTEDSL_RECORD")
+
+
+def report_file() -> Path | None:
+    return next(iter(variables.paths("TILELANG_CUTEDSL_REPORT")), None)
 
 
 def edit_folder() -> Path | None:

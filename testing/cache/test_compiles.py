@@ -119,9 +119,9 @@ def test_a_signature_spells_names_as_the_user_did():
 def test_compiling_leaves_the_key_as_it_was():
     func = scale()
     before = Program(func, HOPPER).key
-    built = sources.lookup_or_compile(Program(func, HOPPER))
+    built = sources.lookup_or_compile(Program(func, HOPPER)).artifact
     assert Program(func, HOPPER).key == before
-    assert sources.lookup_or_compile(Program(scale(), HOPPER)) == built
+    assert sources.lookup_or_compile(Program(scale(), HOPPER)).artifact == built
     assert len(cache.entries()) == 1
 
 

@@ -72,6 +72,8 @@ class Session:
         self.bench = bench
         self.trials: dict[int, Trial] = {}
         self.entries: dict[int, Entry] = {}
+        self.found: dict[Program, sources.Found] = {}
+        """Where each candidate's kernel came from."""
         self.is_adopting = False
         self._first_with_code: dict[bytes, tuple[int, list[Any]]] = {}
         self._reference = Reference(task.settings, card) if task.settings.ref_prog else None
@@ -164,7 +166,8 @@ class Session:
     def _compile(self, program: Program) -> Artifact:
         limit = self._settings.compile_time_limit or options.compile_time_limit()
         try:
-            return _pool.run(f"{__name__}:_compile_in_worker", program.to_json(), time_limit=limit)
+            self.found[program] = _pool.run(f"{__name__}:_compile_in_worker", program.to_json(), time_limit=limit)
+            return self.found[program].artifact
         except JobError as job:
             if isinstance(job.error, SetupError):
                 raise job.error from None
@@ -326,5 +329,5 @@ def _gist(error: BaseException) -> str:
     return "\n".join(line for line in str(error).splitlines() if line.strip() and not line.startswith("  File "))
 
 
-def _compile_in_worker(text: str) -> Artifact:
+def _compile_in_worker(text: str) -> sources.Found:
     return sources.lookup_or_compile(Program.from_json(text))

@@ -82,7 +82,7 @@ def all_failed(name: str, trials: Iterable[Trial]) -> TuningError:
     if not trials:
         return TuningError(f"Auto-tuning failed: predicate_fn rejected every config of `{name}`")
     error = TuningError(f"Auto-tuning failed: none of the {len(trials)} configs of `{name}` works.\n{causes(trials)}")
-    error.trials = trials
+    error.trials, error.is_refusal = trials, any(trial.status != "rejected" for trial in trials)
     return error
 
 

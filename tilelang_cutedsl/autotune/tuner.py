@@ -153,9 +153,10 @@ def _tune(task: Task, slot: Slot, team: ranks.Alone, old: Record | None) -> Winn
         print(result.table(), file=sys.stderr)
     elif options.announce_compiles():
         _log.info("%s", result.summary())
-    if twin is not None or options.record_folder() or options.edit_folder():
+    if twin is not None or options.edit_folder():
         return Winner(result, *_build(task, config))
-    return Winner(result, entry.candidate.program, entry.artifact)
+    program = entry.candidate.program
+    return Winner(result, program, sources.adopt(program, run.found[program]))
 
 
 def _search(task: Task, run: Session, team: ranks.Alone, watcher: _Watcher) -> int | None:

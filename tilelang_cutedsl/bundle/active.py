@@ -33,10 +33,12 @@ def require_compiling_allowed(missing: str) -> None:
     """In strict mode, raise SetupError about what the bundles lack."""
     if options.strict():
         where = ", ".join(map(str, options.bundle_paths())) or "TILELANG_CUTEDSL_BUNDLE is not set"
-        raise SetupError(
+        error = SetupError(
             f"{missing} is not in the bundle ({where}), and TILELANG_CUTEDSL_STRICT forbids compiling. "
             "Record a run that uses it with `tilelang-cutedsl bundle record`."
         )
+        error.is_refusal = True
+        raise error
 
 
 @functools.lru_cache(maxsize=1)

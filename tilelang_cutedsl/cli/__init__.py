@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tilelang_cutedsl import options
-from tilelang_cutedsl.cli import bundles, caches, doctor, inspection
+from tilelang_cutedsl.cli import bundles, caches, doctor, inspection, report
 from tilelang_cutedsl.errors import Error
 
 
@@ -31,6 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_inspect(commands.add_parser("inspect", help="run a script and save every stage of its kernels"))
     _add_bundle(commands.add_parser("bundle", help="put a workload's kernels in one file"))
     _add_cache(commands.add_parser("cache", help="show, shrink or empty the kernel cache"))
+    _add_report(commands.add_parser("report", help="list a run's kernels, with backend, origin and compile time"))
     return parser
 
 
@@ -70,6 +71,11 @@ def _add_cache(parser: argparse.ArgumentParser) -> None:
     prune = actions.add_parser("prune", help="remove the least recently used kernels")
     prune.add_argument("megabytes", type=float, help="the size to shrink to")
     prune.set_defaults(run=caches.prune)
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=_path, nargs="?", help="the file that TILELANG_CUTEDSL_REPORT named in the run")
+    parser.set_defaults(run=report.show)
 
 
 def _add_arch(parser: argparse.ArgumentParser) -> None:

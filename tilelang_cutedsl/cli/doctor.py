@@ -163,7 +163,7 @@ def _z3_shortcuts() -> str:
 
 
 def _kernel() -> str:
-    quiet = ("BUNDLE", "STRICT", "RECORD", "EDIT", "ARCH")
+    quiet = ("BUNDLE", "STRICT", "RECORD", "EDIT", "ARCH", "EXCLUDE", "REPORT")
     variables = {f"TILELANG_CUTEDSL_{name}": "" for name in quiet}
     return _python(_KERNEL_PROBE, TILELANG_TARGET="cutedsl", TILELANG_DISABLE_CACHE="1", **variables)
 

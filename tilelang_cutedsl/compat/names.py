@@ -21,7 +21,7 @@ _TUNING_OPTIONS = (
 )
 
 _TILELANG_USED: Names = {
-    "tilelang": ["env", "transform", "tvm"],
+    "tilelang": ["env", "lower(func_or_mod, target=)", "transform", "tvm"],
     "tilelang.autotuner": ["get_autotune_inputs()"],
     "tilelang.autotuner.param": [
         "AutotuneResult(latency, config, ref_latency, libcode, func, kernel)",
@@ -78,7 +78,6 @@ _TILELANG_USED: Names = {
         *(f"JITImpl.{name}" for name in ("_call_form_cache", "_kernel_cache", "func", "mode", "signature")),
         *(f"JITImpl.{name}" for name in ("target", "execution_backend", "out_idx", "pass_configs", "compile_flags")),
         "JITImpl.compile(self)",
-        "JITImpl.get_tir(self)",
         "_CallFormCache.entries",
         "_merge_func_compile_args(func, out_idx, pass_configs, compile_flags)",
         "par_compile(funcs=, executor=)",
@@ -141,7 +140,10 @@ _TILELANG_REPLACED: Names = {
         "AutoTuner.set_compile_args(self, target=, execution_backend=, ...)",
         "AutoTuner.set_profile_args(self, ...)",
     ],
-    "tilelang.cache": ["_resolve_cache_dispatch(target, target_host, execution_backend, verbose)"],
+    "tilelang.cache": [
+        "_resolve_cache_dispatch(target, target_host, execution_backend, verbose)",
+        "cached(func, target=, execution_backend=, ...)",
+    ],
     "tilelang.engine.lower": [
         "_lower_with_context_impl(func_or_mod, context, runtime_only=, enable_host_codegen=, enable_device_compile=)",
         "create_backend_context(target, target_host, execution_backend)",
@@ -149,12 +151,15 @@ _TILELANG_REPLACED: Names = {
     "tilelang.jit": [
         "JITImpl.__call__(self, ...)",
         "JITImpl._get_frontend_target_context(self)",
+        "JITImpl.get_tir(self, ...)",
+        "cached(func, target=, execution_backend=, ...)",
         "_par_compile_process(funcs=, out_idx=, execution_backend=, target=, target_host=, verbose=, pass_configs=, "
         "compile_flags=, num_workers=, ignore_error=)",
     ],
     "tilelang.jit.kernel": [
         "JITKernel.__init__(self, func=, out_idx=, execution_backend=, target=, verbose=, pass_configs=, "
-        "from_database=, compile_flags=, backend_context=, ...)"
+        "from_database=, compile_flags=, backend_context=, ...)",
+        "JITKernel.from_database(func, ...)",
     ],
 }
 

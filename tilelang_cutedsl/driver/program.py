@@ -37,8 +37,7 @@ class Program:
         return vars(self)["_identity"]
 
     def signature(self) -> str:
-        """The parameters in one line, to tell a kernel's variants apart."""
-        return f"{self.name}({', '.join(map(self._describe, self.func.params))})"
+        return signature_of(self.func)
 
     def to_json(self) -> str:
         func = deep_stack.run(lambda: str(tvm.ir.save_json(self.func)))
@@ -58,9 +57,15 @@ class Program:
             "out_idx": self.out_idx,
         }
 
-    def _describe(self, param: Any) -> str:
-        buffer = self.func.buffer_map.get(param)
-        if buffer is None:
-            return f"{param.name}: {param.dtype}"
-        sizes = (str(size.name if isinstance(size, tvm.tirx.Var) else size) for size in buffer.shape)
-        return f"{buffer.name}: {buffer.dtype}[{', '.join(sizes)}]"
+
+def signature_of(func: Any) -> str:
+    """The parameters in one line, to tell a kernel's variants apart."""
+    params = (_describe(param, func.buffer_map.get(param)) for param in func.params)
+    return f"{func.attrs['global_symbol']}({', '.join(params)})"
+
+
+def _describe(param: Any, buffer: Any) -> str:
+    if buffer is None:
+        return f"{param.name}: {param.dtype}"
+    sizes = (str(size.name if isinstance(size, tvm.tirx.Var) else size) for size in buffer.shape)
+    return f"{buffer.name}: {buffer.dtype}[{', '.join(sizes)}]"

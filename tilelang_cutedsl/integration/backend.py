@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilelang_cutedsl.compat.tilelang import backends, calls, compile_hooks
+from tilelang_cutedsl.compat.tilelang import backends, calls, compile_hooks, detours
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext, Target
 from tilelang_cutedsl.compat.tilelang.compile_hooks import Request
-from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.integration import exclusion, targets
 
 
 def install(adopt: Callable[[Any], None]) -> None:
@@ -16,6 +16,7 @@ def install(adopt: Callable[[Any], None]) -> None:
     backends.replace(targets.MODULE, targets.normalize)
     backends.add_detector("tilelang-cutedsl", targets.detect_without_toolkit)
     compile_hooks.install(_Backend(adopt))
+    detours.install(exclusion.route, lambda *made: _kernel().note_tilelangs(*made))
     calls.add_shortcuts()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import hashlib
 import json
 import numbers
 import threading
@@ -12,14 +13,14 @@ from typing import Any, NamedTuple
 
 from tilelang_cutedsl import options, runtime, toolchain
 from tilelang_cutedsl.artifact import Artifact
-from tilelang_cutedsl.compat.tilelang import device_asserts, kernels
+from tilelang_cutedsl.compat.tilelang import detours, device_asserts, kernels
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext
 from tilelang_cutedsl.compat.tilelang.compile_hooks import Request
 from tilelang_cutedsl.compat.tvm import tvm
-from tilelang_cutedsl.driver import sources, stages
-from tilelang_cutedsl.driver.program import Program
+from tilelang_cutedsl.driver import ledger, naming, sources, stages
+from tilelang_cutedsl.driver.program import Program, signature_of
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
-from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.integration import exclusion, targets
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.toolchain import sass
 
@@ -39,7 +40,8 @@ def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, c
     if device_asserts.were_dropped(func):
         message = f"with no CUDA toolkit, TileLang left T.device_assert out of `{program.name}`; to keep it, "
         warnings.warn(f"{message}call tilelang_cutedsl.enable() before defining kernels", BackendWarning, stacklevel=3)
-    return _callable(program, sources.obtain(program))
+    with exclusion.advising(lambda: naming.of_kernel(func), "compile it with tilelang.compile and "):
+        return _callable(program, sources.obtain(program))
 
 
 def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
@@ -154,12 +156,32 @@ def initialize(kernel: kernels.JITKernel, request: Request) -> None:
     CuTeDSLKernel.__init__(kernel, program, artifact, request.context, request.verbose)
 
 
+def note_tilelangs(kernel: kernels.JITKernel, origin: str, seconds: float) -> None:
+    """Put a kernel of another backend in the report."""
+    if ledger.is_kept() and not isinstance(kernel, CuTeDSLKernel):
+        func, settings = kernel.prim_func, (kernel.pass_configs, kernel.compile_flags, kernel.out_idx)
+        key = hashlib.sha256(ascii([tvm.ir.structural_hash(func, map_free_vars=True), settings]).encode()).hexdigest()
+        name, backend = naming.of_kernel(func)[0], kernel.target.kind.name
+        ledger.note(ledger.Entry(name, signature_of(func), key[:12], backend, origin, seconds))
+
+
 def _requested(request: Request) -> Program:
     arch = targets.arch_of(request.context)
     return _program(request.func, arch, request.out_idx, request.pass_configs, request.compile_flags)
 
 
-def lower(
+def lower(func_or_mod: Any, context: BackendContext, **flags: bool) -> Any:
+    """What `tilelang.lower` returns. As there, pass settings come from the enclosing PassContext."""
+    funcs = func_or_mod.functions.values() if isinstance(func_or_mod, tvm.IRModule) else [func_or_mod]
+    names = [name for func in funcs for name in naming.of_kernel(func)]
+    if exclusion.applies(names):
+        with targets.standing_aside():
+            return detours.lower(func_or_mod, targets.cuda_target(targets.arch_of(context)), **flags)
+    with exclusion.advising(lambda: names or ["main"]):
+        return _lower(func_or_mod, context, **flags)
+
+
+def _lower(
     func_or_mod: Any,
     context: BackendContext,
     *,
@@ -167,7 +189,6 @@ def lower(
     enable_host_codegen: bool,
     enable_device_compile: bool,
 ) -> Any:
-    """What `tilelang.lower` returns. As there, pass settings come from the enclosing PassContext."""
     if enable_host_codegen:
         raise UnsupportedError("tilelang-cutedsl generates no host code; use tilelang.compile to get a callable kernel")
     settings = CompileOptions.create(targets.arch_of(context), tvm.transform.PassContext.current().config)

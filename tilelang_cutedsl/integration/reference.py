@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilelang_cutedsl.compat.tilelang import cuda_backend
+from tilelang_cutedsl.driver import ledger
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
 from tilelang_cutedsl.lowering import Lowered
@@ -22,4 +23,6 @@ def build_with_cuda(lowered: Lowered, options: CompileOptions) -> tuple[str, byt
 def kernel_with_cuda(program: Program) -> Callable[..., Any]:
     """A kernel that takes every parameter, outputs too. Needs nvcc."""
     options, func = program.options, without_dead_reducers(program.func)
-    return cuda_backend.kernel(func, targets.cuda_target(options.arch), dict(options.pass_configs), options.nvcc_flags)
+    target = targets.cuda_target(options.arch)
+    with targets.standing_aside(), ledger.paused():
+        return cuda_backend.kernel(func, target, dict(options.pass_configs), options.nvcc_flags)

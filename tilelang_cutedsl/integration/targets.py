@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from tilelang_cutedsl import options
@@ -15,6 +16,7 @@ from tilelang_cutedsl.errors import UnsupportedError
 NAME = "cutedsl"
 _EXECUTION_BACKENDS = ("auto", "tvm_ffi", "cython", "nvrtc", "torch", NAME)
 """Accepted, and all served by the one launcher."""
+_thread = threading.local()
 
 
 def _no_runtime_module(*_: Any) -> NoReturn:
@@ -26,6 +28,8 @@ MODULE = backends.declare(NAME, _no_runtime_module)
 
 def claim(target: Any, execution_backend: str | None = None) -> BackendContext | None:
     """Our context if a compile with these arguments is ours. As in TileLang, a target of None is the default one."""
+    if getattr(_thread, "stands_aside", False):
+        return None
     backend = "auto" if execution_backend is None else str(execution_backend).lower()
     chosen_by_kernel = target is not None
     target = target if chosen_by_kernel else backends.default_target()
@@ -38,6 +42,28 @@ def claim(target: Any, execution_backend: str | None = None) -> BackendContext |
     if backend not in _EXECUTION_BACKENDS:
         raise ValueError(f"Invalid execution backend {execution_backend!r}. Allowed: {', '.join(_EXECUTION_BACKENDS)}.")
     return _context(_resolve(arch))
+
+
+@contextlib.contextmanager
+def standing_aside() -> Iterator[None]:
+    """Inside, no compile of this thread is ours."""
+    before, _thread.stands_aside = getattr(_thread, "stands_aside", False), True
+    try:
+        yield
+    finally:
+        _thread.stands_aside = before
+
+
+def for_cuda_backend(target: Any, execution_backend: str | None) -> dict[str, Any]:
+    """These two arguments of a compile that is ours, as the CUDA backend takes them."""
+    context = claim(target, execution_backend)
+    assert context is not None
+    is_usable = not isinstance(target, str) and _read(target)[0] == "cuda"
+    is_ours = str(execution_backend or options.default_execution_backend()).lower() == NAME
+    return {
+        "target": target if is_usable else cuda_target(arch_of(context)),
+        "execution_backend": "auto" if is_ours else execution_backend,
+    }
 
 
 def arch_of(context: BackendContext) -> str:

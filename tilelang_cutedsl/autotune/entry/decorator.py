@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tilelang_cutedsl.autotune import keys, store, tuner
-from tilelang_cutedsl.autotune.entry import shortcuts
+from tilelang_cutedsl.autotune.entry import excluded, shortcuts
 from tilelang_cutedsl.autotune.entry.source import Source, Supply
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
@@ -102,6 +102,9 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
         return kernel
     if space.names & given.keys():
         kernel, config = jit.compile(*args, **kwargs), None
+    elif excluded.applies(jit, space, lambda config: source.program(args, kwargs, config)):
+        kernel = excluded.call(tuned, excluded.configs_of(space, fixed), args, kwargs)
+        config = kernel.config
     else:
         card = cards.holding(with_inputs.values())
         supply = Supply(declared, tuned.supply_prog, tuned.supply_type, card)
@@ -170,11 +173,13 @@ def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any
     space = _space(autotuner.configs, source, args, kwargs)
     declared = tilelang_tuner.declared_inputs(autotuner)
     devices = options["benchmark_devices"] if options["benchmark_multi_gpu"] else None
-    card = cards.find(devices[0]) if devices else cards.holding(declared or ())
-    supply = Supply(declared, profile.supply_prog, profile.supply_type, card)
     defining = replace(source, function=autotuner.jit_elaborate or autotuner.fn)
     reporter = TrialReporter(options["on_trial"], _log)
     named = {**source.name_arguments(args, kwargs), **{f"inputs[{i}]": v for i, v in enumerate(declared or ())}}
+    if excluded.applies(autotuner.fn, space, lambda config: defining.program((), {}, config)):
+        return excluded.run(autotuner, excluded.configs_of(space, named), options)
+    card = cards.find(devices[0]) if devices else cards.holding(declared or ())
+    supply = Supply(declared, profile.supply_prog, profile.supply_type, card)
 
     def prepare(config: Config) -> Candidate | None:
         if not space.accepts(named, config):

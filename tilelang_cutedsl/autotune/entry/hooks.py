@@ -10,7 +10,8 @@ from tilelang_cutedsl import options
 from tilelang_cutedsl.autotune.entry import shortcuts
 from tilelang_cutedsl.compat.tilelang import tuner as tilelang_tuner
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext
-from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.driver import naming
+from tilelang_cutedsl.integration import exclusion, targets
 
 
 def install() -> None:
@@ -31,10 +32,12 @@ def _call(original: Callable[..., Any], tuned: Any, args: tuple[Any, ...], kwarg
         return original(tuned, *args, **kwargs)
     from tilelang_cutedsl.autotune.entry import decorator
 
-    return decorator.call(tuned, context, args, kwargs)
+    with exclusion.advising(lambda: naming.of_function(tuned)):
+        return decorator.call(tuned, context, args, kwargs)
 
 
 def _run(autotuner: Any, context: BackendContext, arguments: Mapping[str, Any]) -> Any:
     from tilelang_cutedsl.autotune.entry import decorator
 
-    return decorator.run(autotuner, context, arguments)
+    with exclusion.advising(lambda: naming.of_function(autotuner.fn)):
+        return decorator.run(autotuner, context, arguments)
