@@ -221,3 +221,24 @@ def test_a_hang_in_the_dsl_is_an_error(monkeypatch):
 def test_ptxas_is_quoted():
     with pytest.raises(tilelang_cutedsl.ToolchainError, match=r"(?s)no-such-option.*To reproduce"):
         tilelang_cutedsl.compile(scale(), arch="sm_90a", compile_flags=["--ptxas-options=--no-such-option"])
+
+
+def test_profilers_see_each_kernels_own_name(tmp_path, monkeypatch):
+    @T.prim_func
+    def steps(X: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            X[T.get_thread_binding()] += 1
+        with T.Kernel(1, threads=32):
+            X[T.get_thread_binding()] *= 3
+
+    def symbols():
+        artifact = tilelang_cutedsl.compile(steps).artifact
+        assert all(f".entry {info.symbol}(" in artifact.binary.ptx for info in artifact.binary.kernels)
+        return {kernel["name"]: kernel["symbol"] for kernel in artifact.plan["kernels"]}
+
+    monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", str(tmp_path / "edits"))
+    assert symbols() == {name: name for name in ("steps_kernel", "steps_kernel_1")}
+    (module,) = (tmp_path / "edits").iterdir()
+    module.write_text(module.read_text().replace("_1, 'steps_kernel_1')", "_1, 'steps_kernel')"))
+    assert "_1, 'steps_kernel')" in module.read_text()
+    assert symbols() == {"steps_kernel": "steps_kernel", "steps_kernel_1": "steps_kernel_1"}, "one name, given twice"

@@ -49,7 +49,7 @@ def build(tmp_path):
 
 def test_a_kernel_keeps_its_name_its_parameters_and_their_attributes(build):
     (symbol,) = compile_division(build).symbols
-    assert re.fullmatch(r"chosen_\d+", symbol) and symbol.encode() in build.cubin and build.cubin.startswith(b"\x7fELF")
+    assert symbol == "chosen" and symbol.encode() in build.cubin and build.cubin.startswith(b"\x7fELF")
     parameters = re.findall(rf"\.param ([^,()]*) {symbol}_param_\d", build.ptx)
     assert len(parameters) == 3 and ".align 64" in parameters[0]
     assert f"[{symbol}_param_2]" in build.ptx and ".minnctapersm 2" in build.ptx

@@ -70,6 +70,16 @@ def test_persistent_kernel_with_grid_barriers_relaunched():
     assert torch.equal(state.cpu(), want)
 
 
+def test_the_profiler_shows_a_kernels_own_name():
+    from integration.plugin_kernels import scale
+
+    kernel, x = tilelang.compile(scale(), out_idx=-1), torch.ones(256, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        kernel(x)
+        torch.cuda.synchronize()
+    assert "scale_kernel" in [event.name for event in trace.events()]
+
+
 def test_two_kernel_program():
     x = randn(128, 512) + 3
     mean, y = tilelang.compile(K.center_columns(128, 512), out_idx=[1, 2])(x)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,8 +54,28 @@ def address_of(tensor: Any) -> Any:
 
 
 def name_kernel(kernel: Any, name: str) -> None:
-    """Profilers show this name, with a number after it."""
+    """Profilers show this name."""
     kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
+
+
+@contextlib.contextmanager
+def _numbering_only_repeats() -> Iterator[None]:
+    """The DSL puts a number after every kernel's name."""
+    dsl, taken = CuTeDSL._get_dsl(), set[str]()
+    customize = dsl._customize_generated_name
+
+    def choose(default_name: str, name_options: Any, unique_suffix: int | None = None) -> str:
+        name = customize(default_name, name_options)
+        while name in taken:
+            name = f"{name}_{unique_suffix}"
+        taken.update(() if unique_suffix is None else [name])
+        return name
+
+    dsl._customize_generated_name = choose
+    try:
+        yield
+    finally:
+        del dsl._customize_generated_name
 
 
 def watching_traces(see: Callable[[Any], object]) -> AbstractContextManager[object]:
@@ -103,9 +124,10 @@ def compile_launch(launch: Callable[..., None], fakes: Sequence[Any], build: Bui
     }
     dsl_options = f"--gpu-arch {build.arch}" + (" --generate-line-info" if build.line_info else "")
     # The DSL's other compiler drops unused parameters, which would shift the ones that the launcher passes.
-    compiled = cute.compile[cute.DisableCuteExtCompile](
-        launch, *fakes, options=dsl_options, pipeline=_pipeline("cute-to-nvvm", options), no_jit_engine=True
-    )
+    with _numbering_only_repeats():
+        compiled = cute.compile[cute.DisableCuteExtCompile](
+            launch, *fakes, options=dsl_options, pipeline=_pipeline("cute-to-nvvm", options), no_jit_engine=True
+        )
     return Compiled(tuple(compiled.kernel_info), compiled.ir_module)
 
 

@@ -127,7 +127,11 @@ _DSL_USED: Names = {
     "cutlass._mlir.passmanager": ["PassManager.parse", "PassManager.run"],
     "cutlass.cute": ["DisableCuteExtCompile", "compile", "jit", "kernel", "make_ptr(dtype, value, mem_space)"],
     "cutlass.cute.runtime": ["make_fake_compact_tensor(dtype, shape, stride_order=)"],
-    "cutlass.cutlass_dsl": ["CuTeDSL._get_dsl()", "CuTeDSL.trace_finalize_hooks(self, hooks)"],
+    "cutlass.cutlass_dsl": [
+        "CuTeDSL._get_dsl()",
+        "CuTeDSL.trace_finalize_hooks(self, hooks)",
+        "CuTeDSL._customize_generated_name(self, default_name, name_options, unique_suffix=)",
+    ],
 }
 
 USED: Mapping[str, Names] = {TILELANG: _TILELANG_USED, DSL: _DSL_USED}

@@ -109,8 +109,9 @@ def _kernel(emit: Expressions, function: str, module_names: Names) -> _Emitted:
     if not geometry.has_fixed_threads:
         bounds = f"block=grid, max_number_threads={geometry.threads or (1024, 1, 1)}, min_blocks_per_mp=1"
     cluster = f", cluster={kernel.cluster}" if kernel.cluster else ""
+    symbol = kernel.name if kernel.name.isascii() and kernel.name.isidentifier() and kernel.name != "_" else function
     launch = [
-        f"    tl.name_kernel({function}, {function!r})",
+        f"    tl.name_kernel({function}, {symbol!r})",
         f"    {function}(",
         *(f"        {argument}," for argument in arguments),
         f"    ).launch(grid=grid, {bounds}{cluster})",
