@@ -14,7 +14,7 @@ from tilelang.autotuner import set_autotune_inputs
 from tilelang.backend.module import get_backend
 from tilelang.backend.target import determine_target
 
-from tilelang_cutedsl.compat.tilelang import backends, compile_hooks, jit, kernels, tuner
+from tilelang_cutedsl.compat.tilelang import backends, compile_hooks, jit, kernels, postproc, tuner
 from tilelang_cutedsl.integration import targets
 
 CUDA = {"kind": "cuda", "arch": "sm_90a"}
@@ -56,10 +56,10 @@ def test_a_primfuncs_settings_merge_under_the_callers():
 
 
 def test_a_registered_postproc_callback_is_seen():
-    assert not kernels.has_cuda_postproc()
+    assert postproc.hook() is None
     tilelang.register_cuda_postproc(lambda code, target: code)
     try:
-        assert kernels.has_cuda_postproc()
+        assert postproc.hook()("code", None) == "code"
     finally:
         tvm_ffi.remove_global_func("tilelang_callback_cuda_postproc")
 

@@ -18,7 +18,7 @@ from tvm.target import Target
 import tilelang_cutedsl
 from tilelang_cutedsl import options
 from tilelang_cutedsl.compat import versions
-from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.integration import postproc, targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
 
 CUDA = {"kind": "cuda", "arch": "sm_90a"}
@@ -87,11 +87,18 @@ def test_numpy_integers_are_plain_ones():
     assert len(keys) == 1
 
 
-def test_a_callback_that_edits_cuda_c_is_not_ignored_in_silence():
-    tilelang.register_cuda_postproc(lambda code, target: code)
+@pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")
+def test_a_postproc_hook_concerns_only_the_kernels_that_it_changes(monkeypatch):
+    tilelang.register_cuda_postproc(lambda code, target: code.replace("add_into_kernel(", "add_into_kernel( "))
     try:
-        with pytest.warns(tilelang_cutedsl.BackendWarning, match="register_cuda_postproc has no effect"):
-            tilelang.compile(scale())
+        for _ in range(2):
+            assert_ours(tilelang.compile(scale()))
+            with pytest.warns(tilelang_cutedsl.BackendWarning, match=r"changes .*add_into`.*EXCLUDE=\S+add_into$"):
+                assert_ours(tilelang.jit(add_into).compile(rows=2, width=32))
+            monkeypatch.setattr(postproc, "_printed", None)  # The second time, the source is in the cache.
+        func = tilelang.jit(add_into).get_tir(rows=2, width=32)
+        with Target(CUDA):
+            assert "add_into_kernel( " in tilelang.lower(func, target=CUDA).kernel_source
     finally:
         tvm_ffi.remove_global_func("tilelang_callback_cuda_postproc")
 

@@ -108,7 +108,7 @@ _TILELANG_USED: Names = {
     "tilelang.transform": ["LowerDeviceKernelLaunch()", "MaterializeKernelLaunch(default_threads=)"],
     "tilelang.transform.pass_config": ["normalize_pass_configs(pass_configs)"],
     "tilelang.utils.tensor": ["TensorSupplyType", "get_tensor_supply(supply_type)"],
-    "tvm": ["get_global_func(name, allow_missing=)", "tirx"],
+    "tvm": ["get_global_func(name, allow_missing=)", "register_global_func(func_name, f, override=)", "tirx"],
     "tvm.ir": [
         "Op.set_attr(self, attr_name, value, plevel=)",
         "load_json",

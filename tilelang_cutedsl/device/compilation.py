@@ -18,7 +18,7 @@ class Built:
     """None if CUDA C was linked in: then the cubin holds it."""
     cubin: bytes
     symbols: tuple[str, ...]
-    """The kernels' names in the cubin, in the order that they are launched."""
+    """The kernels' names in the cubin, in the order that they are launched, and then those given as CUDA C."""
     headers: tuple[str, ...] = ()
     """The files that the compiler of the CUDA C read."""
 
@@ -33,6 +33,9 @@ def build(
     """Needs no GPU. The cubin is also left in `directory`. `cuda` is what the kernels call, if anything."""
     job = cutedsl.Build(target.arch, Path(directory), _nvvm_options(target), _ptxas_options(target), target.line_info)
     compiled = cutedsl.compile_launch(launch, fakes, job, for_linking=cuda is not None)
+    if cuda is not None and cuda.kernels and not compiled.symbols:
+        whole = cuda.compile(target, lto=False, is_whole=True)
+        return Built(None, whole.code, cuda.kernels_in(whole.code), tuple(whole.files_read))
     if not compiled.symbols:  # TileLang removes a kernel that does nothing
         return Built("", b"", ())
     if cuda is None:
@@ -46,7 +49,7 @@ def build(
         cutedsl.link(compiled, library.code, job, lto=lto)
     except cutedsl.LinkError as error:
         raise cuda.blame("the linker", str(error)) from None
-    return Built(None, job.cubin, compiled.symbols, tuple(library.files_read))
+    return Built(None, job.cubin, (*compiled.symbols, *cuda.kernels_in(job.cubin)), tuple(library.files_read))
 
 
 def _ptxas_options(target: Target) -> list[str]:

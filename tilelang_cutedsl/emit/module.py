@@ -10,7 +10,7 @@ from tilelang_cutedsl.analysis.geometry import geometry_of
 from tilelang_cutedsl.emit import ops  # noqa: F401 - importing it fills the rule tables
 from tilelang_cutedsl.emit.expressions import Expressions
 from tilelang_cutedsl.emit.flags import resolve_settings
-from tilelang_cutedsl.emit.ops.foreign import Imports
+from tilelang_cutedsl.emit.ops.foreign import Imports, whole_source
 from tilelang_cutedsl.emit.statements import Statements
 from tilelang_cutedsl.emit.wrapping import wrapped
 from tilelang_cutedsl.options import CompileOptions
@@ -55,11 +55,16 @@ def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, A
     settings, used_types, imports = resolve_settings(options), set[str](), Imports(module.imported_source)
     module_names, emitted = Names([*_RESERVED, *functions]), []
     for kernel, function in zip(kernels, functions, strict=True):
+        if (source := whole_source(kernel)) is not None:
+            imports.kernels[kernel.name] = source
+            continue
         emit = Expressions(kernel, geometry_of(module.launches(kernel.name)), settings, Names(_RESERVED), used_types)
         emit.state[Imports] = imports
         emitted.append(_kernel(emit, function, module_names))
     fakes = {name: fake for kernel in emitted for name, fake in kernel.fakes.items()}
     target = ", ".join([repr(settings.arch), *(f"{k}={v!r}" for k, v in settings.target_keywords().items())])
+    traced = (kernel.name for kernel in kernels if kernel.name not in imports.kernels)
+    has_cuda = imports.cuda is not None or bool(imports.kernels)
     lines = [
         '"""Generated from TileLang by tilelang-cutedsl. `build(directory)` compiles it; no GPU is needed."""',
         "",
@@ -69,7 +74,7 @@ def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, A
         *([f"from tilelang_cutedsl.device import {', '.join(sorted(used_types))}"] if used_types else []),
         "",
         *wrapped(f"TARGET = tl.Target({target})"),
-        *wrapped(f"KERNELS = {tuple(kernel.name for kernel in kernels)!r}"),
+        *wrapped(f"KERNELS = {(*traced, *imports.kernels)!r}"),
         *imports.definitions(settings),
         *(line for kernel in emitted for line in ("", "", *kernel.definition)),
         "",
@@ -85,7 +90,7 @@ def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, A
         "        tl.fake_grid(),",
         *(f"        {fake},  # {name}" for name, fake in fakes.items()),
         "    )",
-        f"    return tl.build(launch, fakes, TARGET, directory{', CUDA' * (imports.cuda is not None)})",
+        f"    return tl.build(launch, fakes, TARGET, directory{', CUDA' * has_cuda})",
         *(_plan_lines(plan) if plan else ()),
     ]
     return "\n".join(lines) + "\n"

@@ -42,12 +42,12 @@ def build_plan(module: ir.Module, usage: Mapping[ir.Var, Usage]) -> dict[str, An
 
 
 def with_symbols(plan: Mapping[str, Any], compiled: Sequence[KernelInfo]) -> dict[str, Any]:
-    """The plan for this cubin, which must take the parameters that the launches pass."""
+    """The plan for this cubin, which must take the parameters that the launches pass, or the first of them."""
     infos, entries = {info.name: info for info in compiled}, []
     for entry in plan["kernels"]:
         if (info := infos.get(entry["name"])) is None:
             raise ToolchainError(f"the compiled code has no kernel {entry['name']!r}")
-        if list(info.param_sizes) != entry["param_sizes"]:
+        if list(info.param_sizes) != entry["param_sizes"][: len(info.param_sizes)]:
             raise ToolchainError(
                 f"the compiled kernel {info.name!r} takes parameters of {list(info.param_sizes)} bytes, "
                 f"but its launch passes {entry['param_sizes']}"

@@ -20,7 +20,7 @@ from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.driver import ledger, naming, sources, stages
 from tilelang_cutedsl.driver.program import Program, signature_of
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
-from tilelang_cutedsl.integration import exclusion, targets
+from tilelang_cutedsl.integration import exclusion, postproc, targets
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.toolchain import sass
 
@@ -40,6 +40,7 @@ def compile_func(func: Any, arch: str | None, out_idx: Any, pass_configs: Any, c
     if device_asserts.were_dropped(func):
         message = f"with no CUDA toolkit, TileLang left T.device_assert out of `{program.name}`; to keep it, "
         warnings.warn(f"{message}call tilelang_cutedsl.enable() before defining kernels", BackendWarning, stacklevel=3)
+    postproc.warn_if_changed(program)
     with exclusion.advising(lambda: naming.of_kernel(func), "compile it with tilelang.compile and "):
         return _callable(program, sources.obtain(program))
 
@@ -54,9 +55,6 @@ def _callable(program: Program, artifact: Artifact) -> runtime.Kernel:
 
 
 def _program(func: Any, arch: str, out_idx: Any, pass_configs: Any, compile_flags: Any) -> Program:
-    if kernels.has_cuda_postproc():
-        message = 'register_cuda_postproc has no effect, as no CUDA C is made; give its kernels target="cuda"'
-        warnings.warn(message, BackendWarning, stacklevel=1)
     settings = CompileOptions.create(arch, kernels.normalize_pass_configs(pass_configs), compile_flags)
     settings = settings.with_flags(*options.flags_from_environment())
     return Program(func, settings, _output_indices(out_idx, len(func.params)))
@@ -167,7 +165,9 @@ def note_tilelangs(kernel: kernels.JITKernel, origin: str, seconds: float) -> No
 
 def _requested(request: Request) -> Program:
     arch = targets.arch_of(request.context)
-    return _program(request.func, arch, request.out_idx, request.pass_configs, request.compile_flags)
+    program = _program(request.func, arch, request.out_idx, request.pass_configs, request.compile_flags)
+    postproc.warn_if_changed(program)
+    return program
 
 
 def lower(func_or_mod: Any, context: BackendContext, **flags: bool) -> Any:

@@ -306,6 +306,7 @@ _PRINT = Traits(has_state=True, sees_block_shape=True, has_slow_path=True)
 _enter(_PRINT, "debug_print_msg", "debug_print_var", "debug_print_buffer_value", "printf")
 _enter(Traits(has_state=True, may_stall=True), "__nanosleep", "clock", "clock64", "cute::arch::clock64")
 _enter(ANYTHING, "own.imported_call", "cute_jit")
+_enter(replace(ANYTHING, width=None), "own.cuda_kernel")  # a kernel's whole body: its CUDA source, then its parameters
 
 # Host code
 

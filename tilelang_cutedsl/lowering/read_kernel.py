@@ -35,15 +35,14 @@ class KernelReader(StmtReader):
     def read(self, shapes: Shapes, writable_references: bool) -> ir.Kernel:
         attrs, location = self._func.attrs, self.location
         with self.locating():
-            if "code_block_source" in attrs:
-                raise UnsupportedError(
-                    "a kernel given wholly as CUDA source (T.CUDASourceCodeKernel) has no TIR to compile; "
-                    'keep target="cuda" for it'
-                )
             params = tuple(self._params(shapes))
             if not writable_references:  # as the CUDA backend declares them
                 self.constants = {params[int(index)].var for index in attrs.get("tl.readonly_param_indices", ())}
-            body = self.block(self._func.body)
+            if "code_block_source" in attrs:
+                operands = ir.Text(HANDLE, str(attrs["code_block_source"])), *(param.var for param in params)
+                body: ir.Block = (ir.Evaluate(ir.Call(VOID, "own.cuda_kernel", operands)),)
+            else:
+                body = self.block(self._func.body)
         cluster = tuple(map(int, attrs["cluster_dims"])) if "cluster_dims" in attrs else None
         return ir.Kernel(str(attrs["global_symbol"]), params, body, self._min_blocks_per_sm, cluster, location)
 

@@ -20,7 +20,7 @@ from tilelang_cutedsl.compat.tilelang.kernels import normalize_pass_configs, par
 from tilelang_cutedsl.compat.tilelang.tuner import PASS_CONFIGS, TensorSupplyType, get_tensor_supply
 from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.driver.program import Program
-from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.integration import postproc, targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
 
 
@@ -83,6 +83,7 @@ class Source:
     def kernel(self, winner: Winner) -> CuTeDSLKernel:
         """A new object, since the cache's may be the winner of another tuning too."""
         result = winner.result
+        postproc.warn_if_changed(winner.program)
         result.kernel = CuTeDSLKernel(winner.program, winner.artifact, self.context)
         if options.tune_everything():
             first_launch.attach(result.kernel)

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilelang import tvm
 from tilelang.engine.lower import extrac_params
 from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import _merge_func_compile_args
@@ -28,11 +27,6 @@ def merged_settings(func: Any, out_idx: Any, pass_configs: Any, compile_flags: A
 def parameters_of(func: Any) -> list[Any]:
     """Each has a `dtype` and a `shape`."""
     return extrac_params(func)
-
-
-def has_cuda_postproc() -> bool:
-    """Whether the program has called `register_cuda_postproc`."""
-    return tvm.get_global_func("tilelang_callback_cuda_postproc", allow_missing=True) is not None
 
 
 def lowering_result(host: Any, device: Any, parameters: Any, source: str, context: BackendContext) -> Any:

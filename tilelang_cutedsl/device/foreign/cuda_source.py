@@ -74,7 +74,9 @@ class _Wrapper(NamedTuple):
 class CudaSource:
     """CUDA C that a module's kernels call. With no text, it still has CUDA's intrinsics and TileLang's headers."""
 
-    def __init__(self, text: str = "", flags: Sequence[str] = ()) -> None:
+    def __init__(self, text: str = "", flags: Sequence[str] = (), kernels: Sequence[str] = ()) -> None:
+        """`kernels` names the `__global__` functions in it that the program launches."""
+        self.kernels = tuple(kernels)
         # Python keeps a file's byte-order mark in the text that it reads.
         self.text, self.flags = re.sub("(?m)^\ufeff", "", text), tuple(flags)
         self._symbols: dict[_Wrapper, str] = {}
@@ -98,8 +100,8 @@ class CudaSource:
         trace.call(symbol, None, *raws, convergent="unit", always_inline="unit")
         return addresses[-1][0] if returns is not None else None
 
-    def compile(self, target: trace.Target, lto: bool) -> Compiled:
-        """LTO IR, or a relocatable cubin, for the calls that have been traced.
+    def compile(self, target: trace.Target, lto: bool, is_whole: bool = False) -> Compiled:
+        """LTO IR, or a relocatable cubin, for the calls that have been traced. If `is_whole`, a finished cubin.
 
         The files read leave out TileLang's and the CUDA wheels' headers, which are known by their versions.
         """
@@ -108,10 +110,17 @@ class CudaSource:
             parameters = ", ".join(f"void* {_parameter(index)}" for index in range(wrapper.parameters))
             lines += [f'#line 1 "{symbol}"', f'extern "C" __device__ void {symbol}({parameters}) {{']
             lines += [f"  {wrapper.statement};", "}"]
-        code, read = self._compile(Unit("\n".join(lines) + "\n", Preprocessor.from_words(self.flags), target, lto))
+        unit = Unit("\n".join(lines) + "\n", Preprocessor.from_words(self.flags), target, lto, is_whole)
+        code, read = self._compile(unit)
         known = tuple(f"{folder.resolve()}/" for folder in (*preambles.tilelang_folders(), *preambles.cuda_folders()))
         files = (path for path in dict.fromkeys(read) if os.path.isabs(path))
         return Compiled(code, [path for path in files if not os.path.realpath(path).startswith(known)])
+
+    def kernels_in(self, cubin: bytes) -> tuple[str, ...]:
+        for name in self.kernels:
+            if f".text.{name}\0".encode() not in cubin:
+                raise ForeignCallError.of(name, f'its source has no `extern "C" __global__ void {name}(...)`')
+        return self.kernels
 
     def _compile(self, unit: Unit) -> Compiled:
         try:
@@ -136,7 +145,8 @@ class CudaSource:
             # The function defined last before the faulty line, or the one whose symbol the linker misses.
             line = re.search(r"imported source\((\d+)\)", log)
             text = "\n".join(self.text.split("\n")[: int(line[1])]) if line else log
-            function = max(functions.values(), key=lambda name: text.rfind(name.split("<")[0].split("::")[-1]))
+            names = [*functions.values(), *self.kernels]
+            function = max(names, key=lambda name: text.rfind(name.split("<")[0].split("::")[-1]))
         return ForeignCallError.of(function, f"{tool} says:\n{self._shown(log)}\n{addition}".rstrip())
 
     def _shown(self, log: str) -> str:

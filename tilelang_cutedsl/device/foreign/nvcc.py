@@ -48,7 +48,8 @@ def compile_unit(unit: Unit, tool: str) -> Compiled:
         for name, text in files.items():
             Path(scratch, name).write_text(text, encoding="utf-8", errors="replace")
         command = [
-            *(tool, "--relocatable-device-code=true", "--expt-relaxed-constexpr", "--extended-lambda"),
+            *(tool, f"--relocatable-device-code={str(not unit.is_whole).lower()}"),
+            *("--expt-relaxed-constexpr", "--extended-lambda"),
             *(["--ltoir", "--dlink-time-opt"] if unit.lto else ["--cubin"]),
             *unit.options,
             *(f"-I{folder}" for folder in (*(link.name for link in links), *preambles.tilelang_folders())),

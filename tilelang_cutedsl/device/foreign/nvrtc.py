@@ -29,7 +29,7 @@ def compile_unit(unit: Unit) -> Compiled:
         mended = mended_headers.write(Path(scratch, "mended"), standard)
         folders = [*plain.search_path(unit.preprocessor.folders), mended, *standard]
         options = [
-            _LTO if unit.lto else "--relocatable-device-code=true",
+            _LTO if unit.lto else f"--relocatable-device-code={str(not unit.is_whole).lower()}",
             *("--device-as-default-execution-space", "--device-int128", *unit.options, *unit.preprocessor.macros),
             *(f"-I{folder}" for folder in folders),
         ]

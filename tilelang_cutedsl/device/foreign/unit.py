@@ -16,7 +16,9 @@ class Unit:
     preprocessor: includes.Preprocessor
     target: Target
     lto: bool
-    """Whether to make LTO IR, or else a relocatable cubin."""
+    """Whether to make LTO IR, or else a cubin."""
+    is_whole: bool = False
+    """It is all of the program's device code, so its cubin is not relocatable."""
 
     @functools.cached_property
     def headers(self) -> list[includes.Header]:
@@ -40,6 +42,8 @@ class Unit:
             *["--use_fast_math"] * self.target.fast_math,
             *(f"--{name}={str(on).lower()}" for name, on in switches.items()),
             *["--generate-line-info"] * self.target.line_info,
+            # With line info, ptxas copies the PTX into the cubin.
+            *(f"--ptxas-options={each}" for each in (*self.target.ptxas_options, "-lineinfo") if self.is_whole),
         ]
 
 

@@ -23,14 +23,18 @@ class Imports:
     source: str
     """The program's own CUDA C."""
     cuda: str | None = None
+    kernels: dict[str, str] = field(default_factory=dict)
+    """The name and source of each that is given wholly as CUDA C."""
     cute: dict[tuple[str, str], int] = field(default_factory=dict)
     """(name, source) -> how many earlier functions have that name."""
 
     def definitions(self, settings: Settings) -> list[str]:
         lines = []
-        if self.cuda is not None:
-            arguments = [_long_string(self.cuda)] * bool(self.cuda)
+        if self.cuda is not None or self.kernels:
+            text = "\n\n".join(filter(None, dict.fromkeys([self.source, *self.kernels.values()])))
+            arguments = [_long_string(text)] * bool(text)
             arguments += [f"flags={settings.preprocessor_flags!r}"] * bool(settings.preprocessor_flags)
+            arguments += [f"kernels={tuple(self.kernels)!r}"] * bool(self.kernels)
             lines += ["", f"CUDA = tl.CudaSource({', '.join(arguments)})"]
         if self.cute:
             entries = (
@@ -43,6 +47,14 @@ class Imports:
         """Functions from one factory share their name, so those after the first are numbered."""
         number = self.cute.setdefault((name, source), sum(name == other for other, _ in self.cute))
         return f"{name} {number + 1}" if number else name
+
+
+def whole_source(kernel: ir.Kernel) -> str | None:
+    """That of a `T.CUDASourceCodeKernel`. If a pass had added to its body, the call would be refused as unknown."""
+    match kernel.body:
+        case (ir.Evaluate(value=ir.Call(op="own.cuda_kernel", args=(ir.Text(value=source), *_))),):
+            return source
+    return None
 
 
 def _long_string(text: str) -> str:
