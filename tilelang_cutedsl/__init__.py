@@ -69,9 +69,9 @@ def compile(
     `arch` is a name such as "sm_90a", by default that of the current GPU. The other arguments are those of
     `tilelang.compile`. This works whether or not the backend is switched on, and leaves that as it is.
     """
-    from tilelang_cutedsl.compat import versions
+    from tilelang_cutedsl.compat import contract
 
-    versions.require(versions.TILELANG)
+    contract.admit_tilelang()
     from tilelang_cutedsl.integration.kernel import compile_func
 
     return compile_func(func, arch, out_idx, pass_configs, compile_flags)

@@ -2,6 +2,7 @@
 
 import pytest
 from settings.settings_kernels import checked
+from support.releases import is_before, since
 from tilelang import tvm
 from tilelang.cuda import debug
 
@@ -26,6 +27,7 @@ def define(monkeypatch):
     return define
 
 
+@since("0.1.13", "folders in its messages")
 def test_tilelang_drops_asserts_with_no_toolkit_and_puts_paths_in_them(define):
     kept, dropped = (define("/srv", has_toolkit, is_on=False) for has_toolkit in (True, False))
     assert "  at /srv/model.py:12 in checked" in printed(kept) and "assert" not in dropped.script()
@@ -39,7 +41,7 @@ def test_the_key_and_the_kernel_are_the_same_everywhere(define, monkeypatch, cap
     first, second = (tilelang_cutedsl.compile(func, arch="sm_90a") for func in funcs)
     assert (first.source, first.cubin) == (second.source, second.cubin)
     assert first.source.count("tl.device_assert(") == 3 and r"too large\n  at model.py:" in first.source
-    assert "/srv/gpu:0/model.py" in printed(funcs[1]) and not caplog.records
+    assert ("/srv/gpu:0/model.py" in printed(funcs[1]) or is_before("0.1.13")) and not caplog.records
 
 
 def test_a_kernel_for_another_device_still_drops_them(define):

@@ -18,13 +18,16 @@ from tilelang_cutedsl.compat import contract, versions
 PACKAGE = Path(tilelang_cutedsl.__file__).parent
 THEIRS = ("cutlass", "tilelang", "tvm", "tvm_ffi")
 CLAUSES = [*contract.clauses(versions.TILELANG), *contract.clauses(versions.DSL)]
+OF_ANY_RELEASE = {
+    clause for name, tested in versions.TESTED.items() for each in tested for clause in contract.clauses(name, each)
+}
 
 
 def is_private(name):
     return bool(re.fullmatch(r"_[^\W_]\w*", name))
 
 
-PRIVATE = {part for clause in CLAUSES for part in clause.name.split(".") if is_private(part)}
+PRIVATE = {part for clause in OF_ANY_RELEASE for part in clause.name.split(".") if is_private(part)}
 
 
 def nodes_of(path):
@@ -44,7 +47,7 @@ def test_the_installed_release_has(clause):
 
 
 def test_whatever_compat_imports_is_declared():
-    declared = {(clause.module, clause.name.partition(".")[0]) for clause in CLAUSES}
+    declared = {(clause.module, clause.name.partition(".")[0]) for clause in OF_ANY_RELEASE}
     imported = {
         (node.module, alias.name)
         for path in PACKAGE.glob("compat/**/*.py")
@@ -80,7 +83,8 @@ def test_their_private_names_stay_in_compat():
 
 def test_only_compat_overrides_their_private_methods():
     for module in pkgutil.walk_packages([str(PACKAGE)], "tilelang_cutedsl."):
-        if module.name.split(".")[1] in ("autotune", "compat", "integration"):
+        is_for_one_release = module.name.endswith("registry")
+        if module.name.split(".")[1] in ("autotune", "compat", "integration") and not is_for_one_release:
             importlib.import_module(module.name)
     overriding = set()
     for name, module in list(sys.modules.items()):
@@ -112,7 +116,8 @@ tilelang_cutedsl.enable()
 print(json.dumps([name for name, value in members().items() if before.get(name, value) is not value]))
 """
     replaced = json.loads(python("-c", code, TILELANG_TARGET=None).stdout.splitlines()[-1])
-    assert sorted(replaced) == sorted(f"{clause.module}.{clause.name}" for clause in CLAUSES if clause.is_replaced)
+    declared = {f"{each.module}.{each.name}" for each in contract.clauses(versions.TILELANG) if each.is_replaced}
+    assert {*replaced} == declared
 
 
 class Sample:
@@ -154,11 +159,11 @@ def test_a_build_that_lacks_names_is_refused_with_all_of_them(monkeypatch):
     from tilelang_cutedsl.startup import switch
 
     monkeypatch.delattr(sys.modules["tilelang.cache"], "_resolve_cache_dispatch")
-    monkeypatch.setitem(sys.modules, "tilelang.tools.pass_timing", None)
+    monkeypatch.setitem(sys.modules, "tilelang.utils.tensor", None)
     monkeypatch.setattr(switch, "_is_on", False)
     monkeypatch.setattr(switch, "_start_toolchain", lambda: None)
     with pytest.raises(tilelang_cutedsl.SetupError, match="cannot work with this build of tilelang") as refusal:
         tilelang_cutedsl.enable()
-    _, module, function = str(refusal.value).splitlines()
-    assert "tilelang.tools.pass_timing cannot be imported" in module
+    _, module, function, advice = str(refusal.value).splitlines()
+    assert "tilelang.utils.tensor cannot be imported" in module and "pip install tilelang==" in advice
     assert "tilelang.cache._resolve_cache_dispatch is missing" in function

@@ -10,8 +10,8 @@ import tilelang.language as T
 import torch
 import tvm_ffi
 from integration.plugin_kernels import add_into, scale
+from support.releases import before, is_before, since
 from tilelang.autotuner import set_autotune_inputs
-from tilelang.backend.module import get_backend
 from tilelang.backend.target import determine_target
 
 from tilelang_cutedsl.compat.tilelang import backends, compile_hooks, jit, kernels, postproc, tuner
@@ -64,7 +64,21 @@ def test_a_registered_postproc_callback_is_seen():
         tvm_ffi.remove_global_func("tilelang_callback_cuda_postproc")
 
 
+@before("0.1.14", "a registry for each part of a backend")
+def test_the_early_registries_answer_with_the_replaced_backend():
+    from tilelang.backend.device_codegen import resolve_device_codegen
+    from tilelang.backend.execution_backend import resolve_execution_backend_spec
+
+    target = determine_target("cutedsl", return_object=True)
+    assert resolve_device_codegen(target) is targets.MODULE.device_codegen
+    assert (resolve_execution_backend_spec("cutedsl", target),) == targets.MODULE.execution_backends
+    assert resolve_device_codegen(backends.Target(CUDA)).name == "cuda"
+
+
+@since("0.1.14", "one registry of backends")
 def test_the_registry_answers_with_the_replaced_backend():
+    from tilelang.backend.module import get_backend
+
     assert get_backend("cutedsl") is targets.MODULE
     context = inspect.unwrap(sys.modules["tilelang.engine.lower"].create_backend_context)("cutedsl", None, "auto")
     assert context.module is targets.MODULE and "cutedsl" in determine_target("cutedsl", return_object=True).keys
@@ -107,12 +121,14 @@ def test_each_way_to_compile_passes_through_its_hook():
     func, settings = scale(), {"out_idx": [1], "pass_configs": {"a": 1}, "compile_flags": ["-g"], "verbose": True}
     expected = compile_hooks.Request(func, targets.claim("cutedsl"), **settings)
     assert tilelang.compile(func, target=CUDA, **settings) == expected
-    assert tilelang.par_compile([func], target=CUDA, executor="process", **settings) == [expected]
+    executor = {} if is_before("0.1.16") else {"executor": "process"}
+    assert tilelang.par_compile([func], target=CUDA, **executor, **settings) == [expected]
     assert tilelang.JITKernel(func, target=CUDA, **settings).request == expected
     flags = {"runtime_only": True, "enable_host_codegen": False, "enable_device_compile": True}
     assert tilelang.lower(func, target=CUDA, **flags) == (func, expected.context, flags)
 
 
+@since("0.1.15", "a current target in the frontend")
 @pytest.mark.usefixtures("recorder")
 def test_a_kernels_function_runs_under_the_frontend_target():
     seen = []
@@ -148,7 +164,8 @@ def test_a_kernel_launches_and_exports_through_its_adapter(tmp_path):
 
 def test_a_kernel_has_every_attribute_that_tilelangs_constructor_sets():
     context, stock = targets.claim("cutedsl"), object.__new__(kernels.JITKernel)
-    inspect.unwrap(kernels.JITKernel.__init__)(stock, from_database=True, backend_context=context)
+    where = {"target": CUDA} if is_before("0.1.14") else {"backend_context": context}
+    inspect.unwrap(kernels.JITKernel.__init__)(stock, from_database=True, **where)
     ours = kernels.KernelBase(Adapter(scale(), [], abs), context, {}, None, False)
     assert vars(stock) and vars(stock).keys() <= vars(ours).keys()
 
@@ -173,6 +190,7 @@ def test_compile_asks_a_tuned_function_for_its_kernel_by_a_keyword(monkeypatch):
     assert tuned.compile(1, offset=2) == ((1,), {"offset": 2, tuner.RETURN_KERNEL: True})
 
 
+@since("0.1.13", "pass configs in a tuner's config")
 def test_the_reserved_key_of_a_config():
     assert {*sys.modules["tilelang.autotuner.tuner"]._RESERVED_CONFIG_KEYS} == {tuner.PASS_CONFIGS}
 

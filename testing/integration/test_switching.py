@@ -17,7 +17,6 @@ from tvm.target import Target
 
 import tilelang_cutedsl
 from tilelang_cutedsl import options
-from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.integration import postproc, targets
 from tilelang_cutedsl.integration.kernel import CuTeDSLKernel, make_program
 
@@ -112,19 +111,6 @@ def test_mistakes_are_named():
         tilelang_cutedsl.compile(scale(), arch="hopper")
     with pytest.raises(TypeError, match="get_tir"):
         tilelang_cutedsl.compile(tilelang.jit(scale))
-
-
-@pytest.mark.parametrize(
-    ("distribution", "found", "advice"),
-    [
-        ("tilelang", "0.1.15", "tilelang==0.1.16"),
-        ("tilelang", "0.1.160", "tilelang==0.1.16"),
-        ("nvidia-cutlass-dsl", "4.10.0", "<4.10"),
-    ],
-)
-def test_an_unsupported_version_says_what_to_install(distribution, found, advice):
-    with pytest.raises(tilelang_cutedsl.SetupError, match=f"{found} is installed.*pip install.*{advice}"):
-        versions.require(distribution, found)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dis
+import functools
 import importlib
 import inspect
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -49,12 +52,15 @@ class Clause(NamedTuple):
         return f"{self.module}.{self.name} takes ({actual}), not ({', '.join(self.parameters)})"
 
 
-def clauses(distribution: str) -> list[Clause]:
+def clauses(distribution: str, release: str | None = None) -> list[Clause]:
+    """Those that hold of a release, by default the installed one."""
+    numbers = versions.numbers(release or _release(distribution))
     return [
-        Clause.parse(module, text, is_replaced)
+        Clause.parse(module.partition(";")[0], text.partition(";")[0], is_replaced)
         for table, is_replaced in ((names.USED, False), (names.REPLACED, True))
         for module, texts in table[distribution].items()
         for text in texts
+        if _holds_of(module, numbers) and _holds_of(text, numbers)
     ]
 
 
@@ -66,8 +72,33 @@ def breaches(distribution: str) -> list[str]:
 def require(distribution: str) -> None:
     """Raise SetupError, naming each breach, if there are any."""
     if found := breaches(distribution):
-        heading = f"tilelang-cutedsl cannot work with this build of {distribution} {versions.installed(distribution)}:"
-        raise SetupError("\n  ".join([heading, *found]))
+        heading = f"tilelang-cutedsl cannot work with this build of {distribution} {_release(distribution)}:"
+        raise SetupError("\n  ".join([heading, *found]) + f"\n{versions.how_to_get(distribution)}")
+
+
+@functools.cache
+def check_if_untested(distribution: str) -> None:
+    if versions.is_untested(distribution, _release(distribution)):
+        require(distribution)
+
+
+def admit_tilelang() -> None:
+    """Refuse a release that is too old or lacks a name, and warn of one that is newer than those tested."""
+    release = _release(versions.TILELANG)
+    versions.require(versions.TILELANG, release)
+    check_if_untested(versions.TILELANG)
+    versions.warn_if_untested(versions.TILELANG, release)
+
+
+def _release(distribution: str) -> str:
+    """A checkout of TileLang on the path has no metadata, or that of another copy."""
+    loaded = getattr(sys.modules.get("tilelang"), "__version__", None) if distribution == versions.TILELANG else None
+    return loaded or versions.installed(distribution) or ""
+
+
+def _holds_of(entry: str, release: tuple[int, ...]) -> bool:
+    limits = re.findall(r"(>=|<)([\d.]+)", entry.partition(";")[2])
+    return all((release >= versions.numbers(bound)) == (relation == ">=") for relation, bound in limits)
 
 
 def _instances_get(kind: Any, attribute: str) -> bool:

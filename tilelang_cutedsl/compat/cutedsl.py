@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -16,7 +17,28 @@ from cutlass._mlir.passmanager import PassManager
 from cutlass.cute.runtime import make_fake_compact_tensor
 from cutlass.cutlass_dsl import CuTeDSL
 
+from tilelang_cutedsl.compat import versions
+
 __all__ = ["cute", "cutlass", "ir", "llvm", "make_fake_compact_tensor"]
+
+_IS_4_8 = versions.numbers(cutlass.__version__) < versions.numbers("4.9")
+
+
+def _keep_from_asking_the_gpu() -> None:
+    """4.8 sizes its own launcher's L1 carveout by the card, if a kernel sets its blocks per SM. Workers see no card."""
+    original = CuTeDSL._generate_kernel_attrs
+
+    @functools.wraps(original)
+    def kernel_attributes(dsl: Any, config: Any) -> Any:
+        if config.min_blocks_per_mp > 1 and config.preferred_smem_carveout is None:
+            config.preferred_smem_carveout = 100
+        return original(dsl, config)
+
+    CuTeDSL._generate_kernel_attrs = kernel_attributes
+
+
+if _IS_4_8:
+    _keep_from_asking_the_gpu()
 
 
 class Traced:
@@ -144,7 +166,7 @@ def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None
     options = {
         **_shared_options(build),
         "l": f"'{library_file}'",
-        "rdc": str(not lto).lower(),
+        **({} if lto or _IS_4_8 else {"rdc": "true"}),
         "ptx-options": f"'--options-file={options_file}'",
     }
     with compiled.module.context:

@@ -2,6 +2,7 @@
 
     Class.name      an attribute of the class, or one that its instances get
     f(a, b, c=)     takes this call: `a` and `b` by position and in that order, `c` by keyword
+    ...; >=1, <2    only these releases have it; this follows a name, or a module for all its names
 
 TVM's nodes, MLIR's bindings and the language that kernels are written in are too many to list, and every compile
 exercises them.
@@ -21,30 +22,37 @@ _TUNING_OPTIONS = (
 )
 
 _TILELANG_USED: Names = {
-    "tilelang": ["env", "lower(func_or_mod, target=)", "transform", "tvm"],
+    "tilelang": ["env", "ir", "lower(func_or_mod, target=)", "transform", "tvm"],
     "tilelang.autotuner": ["get_autotune_inputs()"],
     "tilelang.autotuner.param": [
         "AutotuneResult(latency, config, ref_latency, libcode, func, kernel)",
-        *(
-            f"CompileArgs.{name}"
-            for name in ("target", "execution_backend", "out_idx", "pass_configs", "compile_flags")
-        ),
+        *(f"CompileArgs.{name}" for name in ("target", "execution_backend", "out_idx", "pass_configs")),
+        "CompileArgs.compile_flags; >=0.1.16",
         *(f"ProfileArgs.{name}" for name in _TUNING_OPTIONS),
     ],
-    "tilelang.autotuner.report": [
+    "tilelang.autotuner.report; >=0.1.16": [
         "TrialReporter(sink, logger)",
         "TrialReporter.emit(self, status, index, config, latency, validation, error)",
     ],
     "tilelang.autotuner.tuner": [
         *(f"AutoTuneImpl.{name}" for name in ("_tuner_cache", "jit_impl", "configs", "do_not_specialize")),
-        *(f"AutoTuneImpl.{name}" for name in ("rep", "timeout", "early_stop", "early_stop_factor", *_TUNING_OPTIONS)),
+        *(f"AutoTuneImpl.{name}" for name in ("rep", "timeout", *_TUNING_OPTIONS)),
+        *(f"AutoTuneImpl.{name}; >=0.1.13" for name in ("early_stop", "early_stop_factor")),
         *(f"AutoTuner.{name}" for name in ("_kernel_parameters", "fn", "jit_elaborate", "configs")),
         *(f"AutoTuner.{name}" for name in ("compile_args", "profile_args")),
         "_normalize_value(value, sort_dict_items=)",
     ],
     "tilelang.backend.device_codegen": ["DeviceCodegen(name, build, build_without_compile)"],
     "tilelang.backend.execution_backend": ["ExecutionBackendSpec(name)"],
-    "tilelang.backend.module": [
+    "tilelang.backend.device_codegen; <0.1.14": [
+        "DeviceCodegen(name, build, build_without_compile, supports_target)",
+        "register_device_codegen(target_kind, codegen, override=)",
+    ],
+    "tilelang.backend.execution_backend; <0.1.14": [
+        "ExecutionBackendSpec(name, supports_target=)",
+        "register_execution_backend(target_kind, spec, override=)",
+    ],
+    "tilelang.backend.module; >=0.1.14": [
         "BackendContext(module, target, target_host, execution_backend)",
         "BackendModule(name=, target_kinds=, supports_target=, pipelines=, device_codegens=, execution_backends=)",
         "_BACKENDS",
@@ -55,32 +63,44 @@ _TILELANG_USED: Names = {
         "register_target_detector(name, detect, override=)",
         "register_target_normalizer(name, normalize, override=)",
     ],
-    "tilelang.cuda": ["debug"],
+    "tilelang.cache": ["cached(func, out_idx, target=, execution_backend=, pass_configs=, compile_flags=)"],
+    "tilelang.cuda": ["debug; >=0.1.13"],
     "tilelang.cuda.debug": ["_IS_CUDA_AVAILABLE"],
-    "tilelang.cuda.backend": ["tilelang_callback_cuda_compile(code, target, pass_config)"],
-    "tilelang.cuda.pipeline": ["CUDA_PIPELINE"],
+    "tilelang.cuda.backend; >=0.1.14": ["tilelang_callback_cuda_compile(code, target, pass_config)"],
+    "tilelang.cuda.pipeline; >=0.1.14": ["CUDA_PIPELINE"],
     "tilelang.engine.lower": [
         "_prepare_device_codegen_mod(device_mod)",
-        "device_codegen_without_compile(device_mod, context)",
+        "device_codegen_without_compile(device_mod, context); >=0.1.14",
         "extrac_params(func)",
         "get_host_call()",
         "is_device_call(func)",
-        "lower_to_host_device_ir(func_or_mod, context)",
+        "lower_to_host_device_ir(func_or_mod, context); >=0.1.14",
+    ],
+    "tilelang.engine.lower; <0.1.14": [
+        "canon_target_host(target, target_host)",
+        "device_codegen_without_compile(device_mod, target)",
+        "lower_to_host_device_ir(func_or_mod, target, target_host)",
+        "tilelang_callback_cuda_compile",
     ],
     "tilelang.engine.param": ["CompiledArtifact(host_mod, device_mod, params, kernel_source, target=, target_host=)"],
     "tilelang.env": ["env.get_default_target()", "env.is_cache_enabled()", "env.is_light_import()"],
-    "tilelang.instrumentation": [
+    "tilelang.env; >=0.1.13, <0.1.14": [
+        "env.get_pass_profile_threshold_ms()",
+        "env.is_pass_profile_enabled()",
+        "resolve_pass_profile_threshold_ms(pass_configs, key, env_threshold_ms)",
+    ],
+    "tilelang.instrumentation; >=0.1.14": [
         "compile_pass_instrumentation(name, tools=, reuse_existing=)",
         "create_pass_instruments(context=)",
     ],
-    "tilelang.ir": ["get_stmt_span(stmt)"],
+    "tilelang.ir; >=0.1.13": ["get_stmt_span(stmt)"],
     "tilelang.jit": [
         *(f"JITImpl.{name}" for name in ("_call_form_cache", "_kernel_cache", "func", "mode", "signature")),
         *(f"JITImpl.{name}" for name in ("target", "execution_backend", "out_idx", "pass_configs", "compile_flags")),
         "JITImpl.compile(self)",
         "_CallFormCache.entries",
-        "_merge_func_compile_args(func, out_idx, pass_configs, compile_flags)",
-        "par_compile(funcs=, executor=)",
+        "par_compile(funcs=)",
+        "par_compile(funcs=, executor=); >=0.1.16",
     ],
     "tilelang.jit.adapter.base": [
         "BaseKernelAdapter(mod, params, result_idx)",
@@ -90,7 +110,6 @@ _TILELANG_USED: Names = {
     "tilelang.jit.kernel": [
         "JITKernel._get_ptx(self)",
         "JITKernel._get_sass(self)",
-        "JITKernel._set_adapter(self, adapter)",
         "JITKernel.update_tuner_result(self, latency, config, ref_latency)",
         *(f"JITKernel.{name}" for name in ("adapter", "torch_function", "resource_usage", "export_library")),
     ],
@@ -104,9 +123,17 @@ _TILELANG_USED: Names = {
         "TirTemplate.matcher",
         "TirTemplate.prim_func",
     ],
-    "tilelang.tools.pass_timing": ["create_pass_timing_tool(pass_configs)"],
-    "tilelang.transform": ["LowerDeviceKernelLaunch()", "MaterializeKernelLaunch(default_threads=)"],
+    "tilelang.tools.pass_timing; >=0.1.14": ["create_pass_timing_tool(pass_configs)"],
+    "tilelang.transform": [
+        "LowerDeviceKernelLaunch()",
+        "MaterializeKernelLaunch(lower_thread_binding=)",
+        "MaterializeKernelLaunch(default_threads=); >=0.1.15",
+    ],
     "tilelang.transform.pass_config": ["normalize_pass_configs(pass_configs)"],
+    "tilelang.utils.pass_timing; >=0.1.13, <0.1.14": [
+        "build_pass_instruments(base_instruments, threshold_ms)",
+        "report_pass_timing_on_exit(timing_instrument, context)",
+    ],
     "tilelang.utils.tensor": ["TensorSupplyType", "get_tensor_supply(supply_type)"],
     "tvm": ["get_global_func(name, allow_missing=)", "register_global_func(func_name, f, override=)", "tirx"],
     "tvm.ir": [
@@ -136,37 +163,45 @@ _DSL_USED: Names = {
 
 USED: Mapping[str, Names] = {TILELANG: _TILELANG_USED, DSL: _DSL_USED}
 
+_EARLY_LOWER = "lower(func_or_mod, target, target_host, runtime_only, enable_host_codegen, enable_device_compile)"
+
 _TILELANG_REPLACED: Names = {
+    **{f"{module}; <0.1.14": [_EARLY_LOWER] for module in ("tilelang", "tilelang.engine", "tilelang.engine.lower")},
     "tilelang.autotuner.tuner": [
         "AutoTuneImpl.__call__(self, ...)",
-        "AutoTuner.run(self, rep=, timeout=, early_stop=, early_stop_factor=, benchmark_devices=, "
-        "benchmark_multi_gpu=, on_trial=, ...)",
+        "AutoTuner.run(self, rep=, timeout=, benchmark_devices=, benchmark_multi_gpu=, ...)",
+        "AutoTuner.run(self, early_stop=, early_stop_factor=, ...); >=0.1.13",
+        "AutoTuner.run(self, on_trial=, ...); >=0.1.16",
         "AutoTuner.set_compile_args(self, target=, execution_backend=, ...)",
         "AutoTuner.set_profile_args(self, ...)",
     ],
     "tilelang.cache": [
-        "_resolve_cache_dispatch(target, target_host, execution_backend, verbose)",
+        "_resolve_cache_dispatch(target, execution_backend, verbose); <0.1.14",
+        "_resolve_cache_dispatch(target, target_host, execution_backend, verbose); >=0.1.14",
         "cached(func, target=, execution_backend=, ...)",
     ],
-    "tilelang.engine.lower": [
+    "tilelang.engine.lower; >=0.1.14": [
         "_lower_with_context_impl(func_or_mod, context, runtime_only=, enable_host_codegen=, enable_device_compile=)",
         "create_backend_context(target, target_host, execution_backend)",
     ],
     "tilelang.jit": [
         "JITImpl.__call__(self, ...)",
-        "JITImpl._get_frontend_target_context(self)",
+        "JITImpl._get_frontend_target_context(self); >=0.1.15",
         "JITImpl.get_tir(self, ...)",
         "cached(func, target=, execution_backend=, ...)",
         "_par_compile_process(funcs=, out_idx=, execution_backend=, target=, target_host=, verbose=, pass_configs=, "
-        "compile_flags=, num_workers=, ignore_error=)",
+        "compile_flags=, num_workers=, ignore_error=); >=0.1.16",
     ],
     "tilelang.jit.kernel": [
         "JITKernel.__init__(self, func=, out_idx=, execution_backend=, target=, verbose=, pass_configs=, "
-        "from_database=, compile_flags=, backend_context=, ...)",
+        "from_database=, compile_flags=, ...)",
+        "JITKernel.__init__(self, backend_context=, ...); >=0.1.14",
         "JITKernel.from_database(func, ...)",
     ],
 }
 
-REPLACED: Mapping[str, Names] = {TILELANG: _TILELANG_REPLACED, DSL: {}}
+_DSL_REPLACED: Names = {"cutlass.cutlass_dsl; <4.9": ["CuTeDSL._generate_kernel_attrs(self, config)"]}
+
+REPLACED: Mapping[str, Names] = {TILELANG: _TILELANG_REPLACED, DSL: _DSL_REPLACED}
 """The functions that switching on replaces. Their callers are not ours, so they may have no other parameters than
 those listed, unless the list ends in `...`."""

@@ -6,22 +6,22 @@ import functools
 import hashlib
 import importlib.metadata
 import re
+import warnings
 from pathlib import Path
 
-from tilelang_cutedsl.errors import SetupError
+from tilelang_cutedsl.errors import BackendWarning, SetupError
 
 TILELANG = "tilelang"
 DSL = "nvidia-cutlass-dsl"
-SUPPORTED = {
-    TILELANG: (r"0\.1\.16(\.post\d+)?(\+.*)?", "tilelang==0.1.16"),
-    DSL: (r"4\.9(\.\d+)*(\+.*)?", "nvidia-cutlass-dsl[cu13]>=4.9,<4.10"),
-}
-"""Distribution -> (pattern of the versions that work, what to install)."""
+TESTED = {TILELANG: ("0.1.12", "0.1.13", "0.1.14", "0.1.15", "0.1.16"), DSL: ("4.8.0", "4.8.1", "4.9.0")}
+"""Oldest first. An older release is refused. A newer one is held to `contract`, and gets a warning."""
+_EXTRAS = {TILELANG: "", DSL: "[cu13]"}
 
 _CUDA_C = tuple(f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "crt", "cccl"))
 _TOOLCHAIN = (TILELANG, DSL, f"{DSL}-libs-cu12", f"{DSL}-libs-cu13", *_CUDA_C)
 # Editing these leaves every compiled kernel as it was.
 _NOT_COMPILER = frozenset({"autotune", "bundle", "cache", "cli", "integration", "runtime", "startup"})
+_warned_of: set[str] = set()
 
 
 @functools.cache
@@ -32,13 +32,45 @@ def installed(distribution: str) -> str | None:
         return None
 
 
+def numbers(version: str) -> tuple[int, ...]:
+    """Three of them. A post-release or a local build is taken for the release that it is named after."""
+    parts = re.match(r"(\d*)\.?(\d*)\.?(\d*)", version)
+    return tuple(int(part or 0) for part in parts.groups()) if parts else ()
+
+
+def is_untested(distribution: str, found: str | None = None) -> bool:
+    return numbers(found or installed(distribution) or "") > numbers(TESTED[distribution][-1])
+
+
 def require(distribution: str, found: str | None = None) -> None:
-    """Raise SetupError, saying what to install, unless a supported version is there."""
-    pattern, requirement = SUPPORTED[distribution]
-    found = found or installed(distribution)
-    if found is None or not re.fullmatch(pattern, found):
+    """Raise SetupError, saying what to install, if it is missing or too old."""
+    oldest, found = TESTED[distribution][0], found or installed(distribution)
+    if found is None or numbers(found) < numbers(oldest):
         state = f"{distribution} {found} is installed" if found else f"{distribution} is not installed"
-        raise SetupError(f"tilelang-cutedsl needs {requirement}, but {state}. Run: pip install '{requirement}'")
+        raise SetupError(f"tilelang-cutedsl needs {distribution}>={oldest}, but {state}. {how_to_get(distribution)}")
+
+
+def how_to_get(distribution: str) -> str:
+    """A sentence on installing a tested release."""
+    from tilelang_cutedsl.compat import advice  # Launching from a bundle needs no package but torch.
+
+    tested = TESTED[distribution]
+    return advice.how_to_install(f"{distribution}{_EXTRAS[distribution]}>={tested[0]},<={tested[-1]}", releases=tested)
+
+
+def untested_notice(distribution: str, found: str) -> str:
+    return (
+        f"{distribution} {found} is newer than {TESTED[distribution][-1]}, the last that tilelang-cutedsl was tested "
+        "with. TILELANG_CUTEDSL_VERIFY=1 compares each kernel's results with the CUDA backend's."
+    )
+
+
+def warn_if_untested(distribution: str, found: str | None = None) -> None:
+    """Once in a process."""
+    found = found or installed(distribution) or ""
+    if distribution not in _warned_of and is_untested(distribution, found):
+        _warned_of.add(distribution)
+        warnings.warn(untested_notice(distribution, found), BackendWarning, stacklevel=1)
 
 
 def toolchain() -> dict[str, str]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 
 from tilelang_cutedsl import cache, options, toolchain
-from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.compat import contract, versions
 from tilelang_cutedsl.errors import SetupError
 
 _lock = threading.Lock()
@@ -31,6 +31,7 @@ def around_import(import_tilelang: Callable[[], object]) -> None:
     versions.require(versions.TILELANG, package.version())
     if package.is_light_import():
         return
+    contract.admit_tilelang()
     try:
         _install()
         if not _package_is_loading():
@@ -39,8 +40,6 @@ def around_import(import_tilelang: Callable[[], object]) -> None:
             versions.stamp()
     except (AttributeError, ImportError, TypeError):
         # A build from source can have a supported version's number without its names.
-        from tilelang_cutedsl.compat import contract
-
         contract.require(versions.TILELANG)
         raise
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Binary
-from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.compat import contract, versions
 from tilelang_cutedsl.errors import CompileError, SetupError, ToolchainError
 from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
@@ -39,6 +39,7 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
     if worker.inside:
         return _build_here(source, keep_dir)
     versions.require(versions.DSL)
+    versions.warn_if_untested(versions.DSL)
     limit = options.compile_time_limit()
     try:
         return _pool.run(f"{__name__}:_build_here", source, keep_dir and keep_dir.absolute(), time_limit=limit)
@@ -55,6 +56,7 @@ def preload() -> None:
 
 
 def _build_here(source: str, keep_dir: Path | None) -> Binary:
+    contract.check_if_untested(versions.DSL)
     try:
         return dsl.build(source, keep_dir)
     except Exception as error:

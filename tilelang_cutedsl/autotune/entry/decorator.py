@@ -24,7 +24,6 @@ from tilelang_cutedsl.compat.tilelang.tuner import (
     RETURN_KERNEL,
     AutoTuneImpl,
     AutoTuner,
-    TrialReporter,
     winners,
 )
 
@@ -80,7 +79,7 @@ def _with_config(names: Sequence[str], config: Mapping[str, Any], values: Sequen
 
 def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     table, jit = winners(tuned), tuned.jit_impl
-    settings = _settings(tuned, tuned, tuned.rep, tuned.timeout, tuned.early_stop, tuned.early_stop_factor)
+    settings = _settings(tuned, tuned, tuned.rep, tuned.timeout, *tilelang_tuner.early_stopping(tuned))
     given = source.name_arguments(args, kwargs)
     named = {**source.defaults(), **given}
     declared = tilelang_tuner.get_autotune_inputs()
@@ -168,13 +167,14 @@ def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any
     compiling, profile = autotuner.compile_args, autotuner.profile_args
     timing = (options[name] for name in ("rep", "timeout", "early_stop", "early_stop_factor"))
     settings = _settings(autotuner, profile, *timing)
-    source = Source(autotuner.fn, context, compiling.out_idx, compiling.pass_configs, compiling.compile_flags)
+    flags = tilelang_tuner.compile_flags(autotuner)
+    source = Source(autotuner.fn, context, compiling.out_idx, compiling.pass_configs, flags)
     args, kwargs = tilelang_tuner.call_arguments(autotuner)
     space = _space(autotuner.configs, source, args, kwargs)
     declared = tilelang_tuner.declared_inputs(autotuner)
     devices = options["benchmark_devices"] if options["benchmark_multi_gpu"] else None
     defining = replace(source, function=autotuner.jit_elaborate or autotuner.fn)
-    reporter = TrialReporter(options["on_trial"], _log)
+    reporter = tilelang_tuner.reporter(options["on_trial"], _log)
     named = {**source.name_arguments(args, kwargs), **{f"inputs[{i}]": v for i, v in enumerate(declared or ())}}
     if excluded.applies(autotuner.fn, space, lambda config: defining.program((), {}, config)):
         return excluded.run(autotuner, excluded.configs_of(space, named), options)
@@ -192,17 +192,17 @@ def run(autotuner: AutoTuner, context: BackendContext, options: Mapping[str, Any
     task = Task(name, source.arch, card, space, settings, source.identity(), arguments, prepare, on_trial)
     winner = tuner.find_winner(replace(task, empty=settings.empty_among(named)))
     if winner.result.cached:
-        reporter.emit("cache_hit")
+        reporter("cache_hit")
     return tilelang_tuner.result_of(source.kernel(winner))
 
 
-def _report(reporter: TrialReporter, settings: Settings, trial: Trial) -> None:
+def _report(reporter: Callable[..., None], settings: Settings, trial: Trial) -> None:
     status = _REPORTED_AS.get(trial.status, "benchmark_error")
     validation = "passed" if settings.ref_prog is not None and not settings.skip_check else "not_run"
     if status in ("timeout", "benchmark_error"):
         validation = "unknown"
     validation = "not_run" if status == "compile_error" else validation
-    reporter.emit(status, trial.index, keys.normalize(trial.config), trial.latency_ms, validation, trial.reason)
+    reporter(status, trial.index, keys.normalize(trial.config), trial.latency_ms, validation, trial.reason)
 
 
 def _settings(owner: Any, profile: Any, rep: int, timeout: float, early_stop: bool, factor: float) -> Settings:

@@ -15,7 +15,7 @@ from tilelang_cutedsl.autotune.report import Result
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
 from tilelang_cutedsl.autotune.task import Candidate, Settings, Task
 from tilelang_cutedsl.autotune.trial import CandidateError
-from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.compat import contract
 from tilelang_cutedsl.compat.tilelang.jit import JITImpl
 from tilelang_cutedsl.compat.tilelang.tuner import PASS_CONFIGS, AutoTuneImpl
 from tilelang_cutedsl.driver.program import Program
@@ -45,7 +45,7 @@ def tune(
     the parameter `grid`, or a dict of parameters. `transforms` replace named arguments for the trials only. The other
     options are in docs/autotuning.md. This works whether or not the backend is switched on.
     """
-    versions.require(versions.TILELANG)
+    contract.admit_tilelang()
     function = kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel
     settings, table, searched = Settings(**options), _table_of(function), as_space(space)
     calls = _Calls(_source(function, out_idx), searched, args_fn, constants or {}, grid_fn, transforms or {})

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilelang import env
-from tilelang.backend.device_codegen import DeviceCodegen
-from tilelang.backend.execution_backend import ExecutionBackendSpec
-from tilelang.backend.module import _BACKENDS, BackendContext, BackendModule
 from tilelang.backend.target import auto_detect_target, register_target_detector, register_target_normalizer
-from tilelang.cuda.pipeline import CUDA_PIPELINE
 from tvm.target import Target
 
-__all__ = ["BackendContext", "BackendModule", "Target", "auto_detect_target"]
+from tilelang_cutedsl.compat.tilelang import package
+
+HAS_CONTEXTS = not package.is_before("0.1.14")
+"""Whether TileLang itself passes a BackendContext around."""
+
+if TYPE_CHECKING or HAS_CONTEXTS:
+    from tilelang_cutedsl.compat.tilelang import registry
+else:
+    from tilelang_cutedsl.compat.tilelang import early_registry as registry
+
+__all__ = ["Target", "auto_detect_target", "registry"]
+
+BackendContext: TypeAlias = registry.BackendContext
+BackendModule: TypeAlias = registry.BackendModule
+declare = registry.declare
 
 
 def default_target() -> Any:
     return env.get_default_target()
-
-
-def declare(name: str, codegen: Callable[..., Any]) -> BackendModule:
-    """A backend that lowers as the CUDA one does, for CUDA targets with `name` among their keys."""
-    return BackendModule(
-        name=name,
-        target_kinds=("cuda",),
-        supports_target=lambda target: name in target.keys,
-        pipelines={"cuda": CUDA_PIPELINE},
-        device_codegens={"cuda": DeviceCodegen(name, codegen, codegen)},
-        execution_backends=(ExecutionBackendSpec(name),),
-    )
 
 
 def context_of(module: BackendModule, target: Target) -> BackendContext:
@@ -39,7 +37,7 @@ def context_of(module: BackendModule, target: Target) -> BackendContext:
 
 def replace(module: BackendModule, normalize: Callable[[Any], Target | None]) -> None:
     """After this, no spelling of the target reaches TileLang's own backend of the same name."""
-    _BACKENDS[module.name] = module
+    registry.register(module)
     register_target_normalizer(module.name, normalize, override=True)
 
 

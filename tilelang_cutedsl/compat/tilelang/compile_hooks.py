@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, Protocol
 from tilelang.jit import JITImpl, par_compile
 from tilelang.jit.kernel import JITKernel
 
-from tilelang_cutedsl.compat.tilelang.backends import BackendContext, Target
+from tilelang_cutedsl.compat.tilelang import package
+from tilelang_cutedsl.compat.tilelang.backends import HAS_CONTEXTS, BackendContext, Target
 from tilelang_cutedsl.compat.tilelang.patching import replaces
+
+_LOWER_FLAGS = ("runtime_only", "enable_host_codegen", "enable_device_compile")
 
 
 class Request(NamedTuple):
@@ -47,28 +50,36 @@ class Backend(Protocol):
 
 
 def install(backend: Backend) -> None:
-    _hook_compile(backend)
-    _hook_lower(backend)
+    if HAS_CONTEXTS:
+        _hook_compile(backend)
+        _hook_lower(backend)
+    else:
+        _hook_early_compile(backend)
+        _hook_early_lower(backend)
     _hook_constructor(backend)
-    _hook_frontend(backend)
+    if not package.is_before("0.1.15"):
+        _hook_frontend(backend)
+    if not package.is_before("0.1.16"):
+        _hook_processes(backend)
 
 
 class _Cache(NamedTuple):
     """Stands where TileLang's per-backend caches do."""
 
     backend: Backend
+    context: BackendContext
 
     def cached(
         self,
         func: Any,
         out_idx: Any,
         *_: Any,
-        backend_context: BackendContext,
         verbose: bool = False,
         pass_configs: Any = None,
         compile_flags: Any = None,
+        **__: Any,
     ) -> JITKernel:
-        return self.backend.compile(Request(func, backend_context, out_idx, pass_configs, compile_flags, verbose))
+        return self.backend.compile(Request(func, self.context, out_idx, pass_configs, compile_flags, verbose))
 
 
 def _hook_compile(backend: Backend) -> None:
@@ -77,8 +88,18 @@ def _hook_compile(backend: Backend) -> None:
     def dispatch(original: Any, target: Any, target_host: Any, execution_backend: Any, verbose: Any) -> Any:
         if (context := backend.claim(target, execution_backend)) is None:
             return original(target, target_host, execution_backend, verbose)
-        return _Cache(backend), context, bool(verbose)
+        return _Cache(backend, context), context, bool(verbose)
 
+
+def _hook_early_compile(backend: Backend) -> None:
+    @replaces(sys.modules["tilelang.cache"], "_resolve_cache_dispatch")
+    def dispatch(original: Any, target: Any, execution_backend: Any, verbose: Any) -> Any:
+        if (context := backend.claim(target, execution_backend)) is None:
+            return original(target, execution_backend, verbose)
+        return _Cache(backend, context), context.target, context.execution_backend.name, bool(verbose)
+
+
+def _hook_processes(backend: Backend) -> None:
     @replaces(sys.modules["tilelang.jit"], "_par_compile_process")
     def compile_in_processes(original: Any, **arguments: Any) -> Any:
         """Our threads hand their compiles to worker processes anyway."""
@@ -97,6 +118,21 @@ def _hook_lower(backend: Backend) -> None:
     @replaces(module, "_lower_with_context_impl")
     def lower(original: Callable[..., Any], func_or_mod: Any, context: BackendContext, **flags: bool) -> Any:
         return (backend.lower if backend.owns(context) else original)(func_or_mod, context, **flags)
+
+
+def _hook_early_lower(backend: Backend) -> None:
+    """It has no inner function to replace, so each of its three names is."""
+
+    def lower(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if (context := backend.claim(bound.arguments["target"], None)) is None:
+            return original(*args, **kwargs)
+        flags = {name: bound.arguments[name] for name in _LOWER_FLAGS}
+        return backend.lower(bound.arguments["func_or_mod"], context, **flags)
+
+    for module in ("tilelang", "tilelang.engine", "tilelang.engine.lower"):
+        replaces(sys.modules[module], "lower")(lower)
 
 
 def _hook_constructor(backend: Backend) -> None:

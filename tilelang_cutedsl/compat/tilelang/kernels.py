@@ -9,7 +9,6 @@ from typing import Any
 
 from tilelang.engine.lower import extrac_params
 from tilelang.engine.param import CompiledArtifact
-from tilelang.jit import _merge_func_compile_args
 from tilelang.jit.adapter.base import BaseKernelAdapter
 from tilelang.jit.kernel import JITKernel
 from tilelang.transform.pass_config import normalize_pass_configs
@@ -21,7 +20,16 @@ __all__ = ["JITKernel", "normalize_pass_configs"]
 
 def merged_settings(func: Any, out_idx: Any, pass_configs: Any, compile_flags: Any) -> tuple[Any, Any, Any]:
     """The same three, joined with those that the PrimFunc carries."""
-    return _merge_func_compile_args(func, out_idx, pass_configs, compile_flags)
+    if "tilelang_out_idx" in func.attrs:
+        if out_idx is not None:
+            raise ValueError("Out index conflict: the function returns tensors of its own, and out_idx is given too")
+        out_idx = [*func.attrs["tilelang_out_idx"]]
+    if "tilelang_pass_configs" in func.attrs:
+        pass_configs = {**func.attrs["tilelang_pass_configs"], **(pass_configs or {})}
+    if "tilelang_compile_flags" in func.attrs:
+        given = [compile_flags] if isinstance(compile_flags, str) else compile_flags or ()
+        compile_flags = [*func.attrs["tilelang_compile_flags"], *given]
+    return out_idx, pass_configs, compile_flags
 
 
 def parameters_of(func: Any) -> list[Any]:
@@ -71,7 +79,7 @@ class KernelBase(JITKernel):
         self.use_adapter(adapter)
 
     def use_adapter(self, adapter: AdapterBase) -> None:
-        self._set_adapter(adapter)
+        self.adapter, self.torch_function = adapter, adapter.func
 
     def launch_through(self, launch: Callable[..., Any]) -> None:
         """Calls of the kernel and of its adapter go to `launch` from now on."""

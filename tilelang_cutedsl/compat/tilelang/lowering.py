@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilelang import transform, tvm
-from tilelang.backend.module import create_backend_context
-from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call, lower_to_host_device_ir
-from tilelang.instrumentation import compile_pass_instrumentation, create_pass_instruments
-from tilelang.tools.pass_timing import create_pass_timing_tool
+from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call
+
+from tilelang_cutedsl.compat.tilelang import package, pass_timing
+from tilelang_cutedsl.compat.tilelang.backends import registry
 
 # These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
 for _op in ("tirx.tvm_load_matrix_sync", "tirx.ptx_ldg32"):
@@ -20,10 +20,8 @@ for _op in ("tirx.tvm_load_matrix_sync", "tirx.ptx_ldg32"):
 @contextlib.contextmanager
 def session(name: str, arch: str, configs: Mapping[str, Any]) -> Iterator[Any]:
     """The context that TileLang's passes run in, with the tools that time them or dump their results if asked to."""
-    backend = create_backend_context({"kind": "cuda", "arch": arch}, None, "tvm_ffi")
-    timing = create_pass_timing_tool(configs)
-    with compile_pass_instrumentation(name, tools=[timing] if timing else [], reuse_existing=not timing):
-        instruments = create_pass_instruments(context=f"kernel={name}")
+    backend = registry.cuda_context({"kind": "cuda", "arch": arch})
+    with pass_timing.instruments(name, configs) as instruments:
         if configs.get("tl.enable_dump_ir"):
             instruments.append(tvm.ir.instrument.DumpIR(dump_dir=configs.get("tl.dump_ir_path", "dump_ir")))
         with tvm.transform.PassContext(opt_level=3, config=configs, instruments=instruments), backend.target:
@@ -35,7 +33,7 @@ def lower_and_split(func: Any, backend: Any) -> tuple[Any, Any]:
     entry = str(func.attrs["global_symbol"])
     # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
     unpacked = func.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
-    mod, *_ = lower_to_host_device_ir(unpacked.without_attr("tilelang_callee_allocated_outputs"), backend)
+    mod, _ = registry.run_passes(unpacked.without_attr("tilelang_callee_allocated_outputs"), backend)
     # Moving it to the host, as MakePackedAPI would have, makes its calls become launches.
     mod[mod.get_global_var(entry)] = mod[entry].with_attr("target", mod[entry].attrs["target"].host)
     mod = transform.LowerDeviceKernelLaunch()(mod)
@@ -49,5 +47,6 @@ def prepare_for_codegen(device: Any) -> Any:
 
 def with_thread_ranges(func: Any) -> Any:
     """A PrimFunc whose block and thread indices are bound with their extents."""
-    materialize = transform.MaterializeKernelLaunch(lower_thread_binding=True, default_threads=128)
+    defaults = {} if package.is_before("0.1.15") else {"default_threads": 128}
+    materialize = transform.MaterializeKernelLaunch(lower_thread_binding=True, **defaults)
     return materialize(tvm.IRModule({"f": func}))["f"]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 _Replacement = TypeVar("_Replacement", bound=Callable[..., Any])
+_is_suspended = contextvars.ContextVar("is_suspended", default=False)
 
 
 def replaces(owner: Any, name: str) -> Callable[[_Replacement], _Replacement]:
@@ -16,9 +19,19 @@ def replaces(owner: Any, name: str) -> Callable[[_Replacement], _Replacement]:
     def install(replacement: _Replacement) -> _Replacement:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, *args, **kwargs)
+            return original(*args, **kwargs) if _is_suspended.get() else replacement(original, *args, **kwargs)
 
         setattr(owner, name, wrapper)
         return replacement
 
     return install
+
+
+@contextlib.contextmanager
+def originals() -> Iterator[None]:
+    """Inside, this thread's calls go to TileLang's own functions."""
+    token = _is_suspended.set(True)
+    try:
+        yield
+    finally:
+        _is_suspended.reset(token)

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilelang.autotuner import get_autotune_inputs
 from tilelang.autotuner.param import AutotuneResult
-from tilelang.autotuner.report import TrialReporter
 from tilelang.autotuner.tuner import AutoTuneImpl, AutoTuner, _normalize_value
 from tilelang.utils.tensor import TensorSupplyType, get_tensor_supply
 
+from tilelang_cutedsl.compat.tilelang import package
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext
 from tilelang_cutedsl.compat.tilelang.patching import replaces
 
-__all__ = ["AutoTuneImpl", "AutoTuner", "TensorSupplyType", "TrialReporter", "get_autotune_inputs", "get_tensor_supply"]
+__all__ = ["AutoTuneImpl", "AutoTuner", "TensorSupplyType", "get_autotune_inputs", "get_tensor_supply"]
 
 RETURN_KERNEL = "__return_kernel"
 """The keyword with which `.compile(...)` calls a tuned function for its kernel, and not for a launch."""
 PASS_CONFIGS = "pass_configs"
 """In a config, this is for the compiler and not for the kernel function."""
+_LATER_OPTIONS = {"early_stop": False, "early_stop_factor": 2.0, "on_trial": None}
+"""The defaults of those that 0.1.13 and 0.1.16 added."""
 
 winners = operator.attrgetter("_tuner_cache")
 """Of an AutoTuneImpl: key -> (kernel, config). Read on every call, and an attrgetter costs no Python frame."""
@@ -29,6 +32,25 @@ winners = operator.attrgetter("_tuner_cache")
 
 def keep_winners_in(tuned: AutoTuneImpl, table: dict[Any, Any]) -> None:
     tuned._tuner_cache = table
+
+
+def early_stopping(tuned: AutoTuneImpl) -> tuple[bool, float]:
+    """Whether to stop early, and the factor."""
+    options = {**_LATER_OPTIONS, **vars(tuned)}
+    return options["early_stop"], options["early_stop_factor"]
+
+
+def compile_flags(tuner: AutoTuner) -> Any:
+    return None if package.is_before("0.1.16") else tuner.compile_args.compile_flags
+
+
+def reporter(on_trial: Callable[[Any], object] | None, log: logging.Logger) -> Callable[..., None]:
+    """It takes a trial's status, and then its index, config, latency, validation and error."""
+    if on_trial is None:
+        return lambda *_: None
+    from tilelang.autotuner.report import TrialReporter
+
+    return TrialReporter(on_trial, log).emit
 
 
 def call_arguments(tuner: AutoTuner) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -81,4 +103,4 @@ def hook_runs(
             return original(tuner, *args, **kwargs)
         options = inspect.signature(original).bind(tuner, *args, **kwargs)
         options.apply_defaults()
-        return run(tuner, context, options.arguments)
+        return run(tuner, context, {**_LATER_OPTIONS, **options.arguments})

@@ -1,0 +1,17 @@
+"""Marks for tests of what only some releases of TileLang have."""
+
+import pytest
+
+from tilelang_cutedsl.compat import versions
+
+
+def is_before(release):
+    return versions.numbers(versions.installed(versions.TILELANG)) < versions.numbers(release)
+
+
+def since(release, feature):
+    return pytest.mark.skipif(is_before(release), reason=f"TileLang has {feature} from {release} on")
+
+
+def before(release, feature):
+    return pytest.mark.skipif(not is_before(release), reason=f"TileLang has {feature} only before {release}")
