@@ -175,8 +175,8 @@ void Call::CheckDevice(const Param& param, const dlpack::Tensor& view) {
 
 void Call::MapHostMemory(size_t index) {
   int64_t& address = frame_->state.args[index];
-  if (!address) return;
   Driver& driver = platform_.driver;
+  if (!address || !driver.is_loaded()) return;
   const ContextScope context(driver, driver.device(device_));
   unsigned flags;
   uint64_t mapped = 0;

@@ -42,7 +42,7 @@ Call::~Call() {
 Ref Call::Run(PyObject* const* args, size_t count) {
   BindArguments(args, count);
   Execute(plan_.body);
-  if (!frame_->launches.empty()) {
+  if (!frame_->launches.empty() && platform_.driver.is_loaded()) {
     try {
       Submit();
     } catch (const Failure&) {

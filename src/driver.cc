@@ -17,6 +17,7 @@ void* FindFunction(void* library, const char* name) {
 }  // namespace
 
 Driver::Driver(const std::string& library) {
+  if (library.empty()) return;
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);  // never closed: the driver does not survive that
   if (!handle) Fail(Fault::kSetup, kNeedsGpu, "no driver was found (", dlerror(), ")");
 #define X(name, ...) name = reinterpret_cast<decltype(name)>(FindFunction(handle, #name));

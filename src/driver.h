@@ -96,8 +96,10 @@ struct Device {
 
 class Driver {
  public:
+  // With no library, calls are only rehearsed.
   explicit Driver(const std::string& library);
 
+  bool is_loaded() const { return cuInit != nullptr; }
   size_t device_count() const { return devices_.size(); }
   Device& device(int index);
   int Attribute(const Device& device, int attribute) const;

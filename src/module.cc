@@ -11,6 +11,7 @@ using SharedPlatform = std::shared_ptr<Platform>;
 
 PyObject* error_types[4];  // by Fault
 PyObject* warning_type;
+PyObject* direct_call_name;
 
 // Runs `body`, turning its C++ exceptions into Python's. A failure's message gets `subject` in front.
 template <typename Body>
@@ -103,6 +104,24 @@ PyObject* OpenPlatform(PyObject*, PyObject* hooks) {
   });
 }
 
+PyObject* CallDirectly(PyObject* self, PyObject* args, PyObject* keywords) {
+  PyObject* function = PyObject_GetAttr(self, direct_call_name);
+  if (!function) return nullptr;
+  PyObject* result = PyObject_Call(function, args, keywords);
+  Py_DECREF(function);
+  return result;
+}
+
+// torch.compile reads a class's `__call__`, which must be Python. The interpreter reads the slot, and skips that frame.
+PyObject* CallingDirectly(PyObject*, PyObject* kind) {
+  auto* type = reinterpret_cast<PyTypeObject*>(kind);
+  if (!PyType_Check(kind) || !PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE)) {
+    return PyErr_Format(PyExc_TypeError, "expected a Python class");
+  }
+  type->tp_call = CallDirectly;
+  return Py_NewRef(kind);
+}
+
 PyMemberDef launcher_members[] = {
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Launcher, vectorcall), READONLY, nullptr}, {}};
 
@@ -118,7 +137,8 @@ PyType_Spec launcher_spec = {"tilelang_cutedsl.runtime._launcher.Launcher", size
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE,
                              launcher_slots};
 
-PyMethodDef module_functions[] = {{"open_platform", OpenPlatform, METH_O, nullptr}, {}};
+PyMethodDef module_functions[] = {
+    {"calling_directly", CallingDirectly, METH_O, nullptr}, {"open_platform", OpenPlatform, METH_O, nullptr}, {}};
 
 PyModuleDef module_definition = {
     PyModuleDef_HEAD_INIT, "_launcher", nullptr, -1, module_functions, nullptr, nullptr, nullptr, nullptr};
@@ -131,6 +151,7 @@ Ref CreateModule() {
   error_types[int(Fault::kLaunch)] = find("LaunchError");
   error_types[int(Fault::kSetup)] = find("SetupError");
   warning_type = find("BackendWarning");
+  direct_call_name = Ref(PyUnicode_InternFromString("torch_function")).release();
   Ref module(PyModule_Create(&module_definition));
   if (PyModule_AddObjectRef(module.get(), "Launcher", Ref(PyType_FromSpec(&launcher_spec)).get())) throw PythonError{};
   return module;

@@ -6,6 +6,7 @@ Importing this package loads nothing heavy and switches nothing on.
 from __future__ import annotations
 
 import sys
+from functools import partial as _partial
 from typing import TYPE_CHECKING, Any
 
 from tilelang_cutedsl import autotune
@@ -78,9 +79,20 @@ def compile(
 
 
 def custom_op(name: str, kernel: Any) -> Any:
-    """Register a compiled kernel as the `torch.library` operator `name`, such as "my_project::silu", and return it."""
+    """Register the `torch.library` operator `name`, such as "my_project::silu", and return it.
+
+    `kernel` is a compiled kernel, a `@tilelang.jit` or `@tilelang.autotune` function, or a `functools.partial` of such
+    a function that binds keywords.
+    """
     from tilelang_cutedsl.runtime import library
 
+    function, bound = (
+        (kernel.func, kernel.keywords) if isinstance(kernel, _partial) and not kernel.args else (kernel, {})
+    )
+    if type(function).__module__.startswith("tilelang."):
+        from tilelang_cutedsl.autotune.entry import callee
+
+        kernel = callee.of(function, bound) or kernel
     return library.custom_op(name, kernel)
 
 

@@ -43,7 +43,7 @@ class Binary:
 
 @dataclass(frozen=True)
 class Summary:
-    """What the compiler found and did, for the tuner."""
+    """What the compiler found and did, for the tuner and for torch.compile."""
 
     applied_passes: tuple[str, ...]
     """The optional ones that changed something."""
@@ -51,6 +51,8 @@ class Summary:
     """The largest block that ptxas plans for."""
     reads_constant_tensors: bool
     trades_registers: bool
+    follows_addresses: bool = False
+    """A kernel makes pointers from numbers, as one with a pointer table does."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ def plug_in(library, monkeypatch):
     monkeypatch.setenv("TILELANG_CUTEDSL_ARCH", "sm_90a")
     monkeypatch.setenv("TILELANG_CUTEDSL_WORKERS", "2")
     monkeypatch.setattr(hooks, "connect", lambda: platform)
+    monkeypatch.setitem(hooks.DEVICE_TYPES, "cpu", hooks.DEVICE_TYPES["cuda"])  # For fake tensors.
     monkeypatch.setattr(cards, "find", lambda index=None: simulated)
     monkeypatch.setattr("tilelang.utils.device.get_current_device", lambda: "cpu")
     return simulated

@@ -24,4 +24,5 @@ def fast():
 def build(driver, fast, monkeypatch):
     """Makes a Kernel that launches on `driver`."""
     monkeypatch.setattr(hooks, "connect", driver.connector(fast))
+    monkeypatch.setitem(hooks.DEVICE_TYPES, "cpu", hooks.DEVICE_TYPES["cuda"])  # For fake tensors.
     return lambda *args, **options: Kernel(programs.artifact(*args, **options))

@@ -5,7 +5,7 @@ import torch
 from launcher import programs as P
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from tilelang_cutedsl.runtime import Kernel, hooks
+from tilelang_cutedsl.runtime import Kernel, hooks, tracing
 from tilelang_cutedsl.runtime.library import custom_op
 
 # The stand-in's allocator is Python, which Dynamo looks into; torch's own is not.
@@ -22,9 +22,11 @@ def ints(*shape):
 
 
 @pytest.mark.parametrize("fast", [True, False])
-@pytest.mark.parametrize("bare", [lambda kernel: kernel, lambda kernel: kernel.launch], ids=["kernel", "launch"])
-def test_a_bare_call_launches_once_between_graphs(build, driver, bare):
-    kernel, counter = bare(build(P.affine, out_idx=[1])), CompileCounterWithBackend("eager")
+@pytest.mark.parametrize("is_old_torch", [True, False])
+def test_a_call_that_is_not_traced_launches_once_between_graphs(build, driver, is_old_torch, monkeypatch):
+    monkeypatch.setattr(tracing, "_CAN_TRACE", not is_old_torch)
+    kernel, counter = build(P.affine, out_idx=[1]), CompileCounterWithBackend("eager")
+    kernel = kernel if is_old_torch else kernel.launch
     block = torch.compile(lambda x: kernel(x + 1) * x, backend=counter)
     for rows in (8, 8, 20):
         assert block(torch.ones(rows, 256)).shape == (rows, 256)
@@ -78,6 +80,17 @@ def test_the_fake_implementation_agrees_with_the_launcher(build, case):
     assert torch.library.opcheck(op, arguments(), test_utils=checks) == dict.fromkeys(checks, "SUCCESS")
     real, traced = op(*arguments()), torch.compile(op, backend="aot_eager", fullgraph=True, dynamic=True)(*arguments())
     assert type(real) is type(traced) and [t.shape for t in real] == [t.shape for t in traced]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_bare_call_returns_what_it_does_in_eager_mode(build, driver, case):
+    program, out_idx, arguments = CASES[case]
+    kernel = build(*program, out_idx=out_idx)
+    block = torch.compile(lambda *args: kernel(*args), backend="aot_eager", fullgraph=True, dynamic=True)
+    real, traced = kernel(*arguments()), block(*arguments())
+    assert type(real) is type(traced) and [t.shape for t in real] == [t.shape for t in traced]
+    eager, compiled = driver.launches()
+    assert (eager.grid, len(eager.params)) == (compiled.grid, len(compiled.params))
 
 
 def test_other_callables_are_refused():

@@ -16,6 +16,7 @@ def summarize(kernels: Sequence[Facts], applied_passes: Iterable[str]) -> Summar
         most_threads=max((math.prod(facts.geometry.threads or (1024,)) for facts in kernels), default=0),
         reads_constant_tensors=any(map(_reads_constant_tensors, kernels)),
         trades_registers=any(facts.has_call("tl.set_max_nreg") for facts in kernels),
+        follows_addresses=any(facts.has_call("own.pointer_at") for facts in kernels),
     )
 
 

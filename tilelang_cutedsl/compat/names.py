@@ -98,6 +98,7 @@ _TILELANG_USED: Names = {
         *(f"JITImpl.{name}" for name in ("_call_form_cache", "_kernel_cache", "func", "mode", "signature")),
         *(f"JITImpl.{name}" for name in ("target", "execution_backend", "out_idx", "pass_configs", "compile_flags")),
         "JITImpl.compile(self)",
+        "JITImpl.initialize_jit_mode(self)",
         "_CallFormCache.entries",
         "par_compile(funcs=)",
         "par_compile(funcs=, executor=); >=0.1.16",
@@ -116,6 +117,8 @@ _TILELANG_USED: Names = {
     "tilelang.language": ["access_ptr(base, access_type)", "call_extern(dtype, func_name)"],
     "tilelang.language.eager": [
         *(f"JITFunc.{name}" for name in ("orig_func", "p1_cache", "signature", "tensor_args")),
+        "JITFunc._build_tir_template(self)",
+        "JITFunc._parse_phase1_key(self)",
         "JITFunc.parse_args(self)",
     ],
     "tilelang.language.eager.builder": [

@@ -17,7 +17,7 @@ def install(adopt: Callable[[Any], None]) -> None:
     backends.add_detector("tilelang-cutedsl", targets.detect_without_toolkit)
     compile_hooks.install(_Backend(adopt))
     detours.install(exclusion.route, lambda *made: _kernel().note_tilelangs(*made))
-    calls.add_shortcuts()
+    calls.add_shortcuts(_trace)
 
 
 class _Backend:
@@ -43,6 +43,13 @@ class _Backend:
 
     def lower(self, func_or_mod: Any, context: BackendContext, **flags: bool) -> Any:
         return _kernel().lower(func_or_mod, context, **flags)
+
+
+def _trace(jit: Any, *call: Any) -> Any:
+    from tilelang_cutedsl.integration.callee import JitCallee
+    from tilelang_cutedsl.runtime import tracing
+
+    return tracing.trace(JitCallee, jit, *call)
 
 
 def _kernel() -> Any:

@@ -22,6 +22,7 @@ from tilelang_cutedsl.driver.program import Program, signature_of
 from tilelang_cutedsl.errors import BackendWarning, UnsupportedError
 from tilelang_cutedsl.integration import exclusion, postproc, targets
 from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.runtime.kernel import calling_directly, traceable_call
 from tilelang_cutedsl.toolchain import sass
 
 _KERNELS_KEPT = 64
@@ -94,7 +95,10 @@ class Adapter(kernels.AdapterBase):
         return json.dumps(self.kernel.artifact.plan, indent=1)
 
 
+@calling_directly
 class CuTeDSLKernel(kernels.KernelBase):
+    __call__ = traceable_call
+
     def __init__(self, program: Program, artifact: Artifact, context: BackendContext, verbose: bool = False) -> None:
         self.program = program
         pass_configs, flags = dict(program.options.pass_configs), list(program.options.compile_flags)

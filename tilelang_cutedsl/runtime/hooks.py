@@ -10,7 +10,9 @@ from typing import Any
 from tilelang_cutedsl.errors import SetupError
 from tilelang_cutedsl.runtime import _launcher, exports
 
-_DLPACK_DEVICE_TYPES = {"cpu": 1, "cuda": 2}
+HOST = 1
+DEVICE_TYPES = {"cpu": HOST, "cuda": 2}
+"""As DLPack numbers them."""
 
 Description = tuple[int, int, int, str, tuple[int, ...]] | tuple[int, int, int, str, tuple[int, ...], object]
 """A tensor's address, DLPack device type, device index, dtype, sizes followed by strides, and any export to hold."""
@@ -19,6 +21,7 @@ Description = tuple[int, int, int, str, tuple[int, ...]] | tuple[int, int, int, 
 @dataclass(frozen=True)
 class Hooks:
     driver: str
+    """Its library. With none, a call checks its arguments and launches nothing."""
     tensor_type: type
     exchange_api: object
     """DLPack's C functions. Without them, `describe` and `current_stream` do the same more slowly."""
@@ -46,7 +49,7 @@ def describe(value: Any) -> Description | None:
     address = value.data_ptr()
     if address == value.storage_offset() * value.element_size():  # The storage is fake, or was freed as FSDP does.
         address = 0
-    description = address, _DLPACK_DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
+    description = address, DEVICE_TYPES.get(device.type, 0), device.index or 0, dtype, extents
     return (*description, value) if is_export else description
 
 

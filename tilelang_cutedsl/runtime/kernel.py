@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,21 @@ from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.runtime import _launcher, hooks
 from tilelang_cutedsl.runtime.signature import Parameter, read_parameters
 
+calling_directly = _launcher.calling_directly
 
+
+def traceable_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A kernel's `__call__`, as torch.compile reads it. Python's own calls go straight to `torch_function`."""
+    import torch
+
+    if torch.compiler.is_dynamo_compiling():
+        from tilelang_cutedsl.runtime import tracing
+
+        return tracing.trace(tracing.Callee, self, traceable_call, args, kwargs)
+    return self.torch_function(*args, **kwargs)
+
+
+@calling_directly
 class Kernel:
     """Call it with every parameter that is not an output. It returns the only output, or a list of them.
 
@@ -23,8 +38,9 @@ class Kernel:
         self.launch: Callable[..., Any] = launcher
         """The native callable behind `__call__`."""
 
-    def __call__(self, *args: Any) -> Any:
-        return self.launch(*args)
+    torch_function = property(operator.attrgetter("launch"))
+    """TileLang's name for it."""
+    __call__ = traceable_call
 
     @property
     def source(self) -> str:

@@ -1,72 +1,79 @@
-"""A kernel as a `torch.library` operator, which torch.compile can put inside a graph."""
+"""`custom_op`: a kernel, or a function that chooses one, as a `torch.library` operator with the user's name."""
 
 from __future__ import annotations
 
+import inspect
 import keyword
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from tilelang_cutedsl.runtime import hooks
-from tilelang_cutedsl.runtime.kernel import Kernel
-from tilelang_cutedsl.runtime.shapes import Shapes
-from tilelang_cutedsl.runtime.signature import Parameter
+from tilelang_cutedsl.runtime import operation
+from tilelang_cutedsl.runtime.callee import Callee, Slot
 
 _SCALAR_TYPES = {"int": "SymInt", "uint": "SymInt", "float": "float", "bool": "bool"}
+_CONSTANT_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str", torch.dtype: "ScalarType"}
+_NO_DEFAULT = inspect.Parameter.empty
 
 
 def custom_op(name: str, kernel: Any) -> Any:
-    """Register a compiled kernel as the operator `name`, such as "my_project::silu", and return the operator.
+    """Register a compiled kernel, or a Callee, as the operator `name`, such as "my_project::silu".
 
-    It takes the kernel's arguments and returns None, the only output, or a tuple of outputs. Which arguments it
-    mutates, and the shapes of its outputs, come from the program.
+    It returns None, the only output, or a tuple of outputs. Which arguments it mutates, and the shapes of its outputs,
+    come from the program.
     """
-    native = _native(kernel)
-    launch, plan, parameters = native.launch, native.artifact.plan, native.parameters
-    inputs = [index for index, param in enumerate(parameters) if not param.output]
-    names = _argument_names([parameters[index] for index in inputs])
+    callee = kernel if isinstance(kernel, Callee) else Callee(kernel)
+    outline, example, defaults = callee.sample()
+    params = outline.parameters(example)
+    # Other constants keep their defaults, and a schema has its required arguments first.
+    slots = [slot for slot, value in example.items() if slot in params or _constant_type(value, slot in defaults)]
+    slots.sort(key=lambda slot: slot in defaults)
+    names = _argument_names([params[slot]["name"] if isinstance(slot, int) else slot for slot in slots])
+    arguments, mutated = [], {}
+    for at, (slot, argument) in enumerate(zip(slots, names, strict=True)):
+        default = defaults.get(slot, _NO_DEFAULT)
+        kind = _operand_type(params[slot], at, default) if slot in params else _constant_type(example[slot], False)
+        arguments.append(f"{kind} {argument}{_default_text(default)}")
+        mutated.update({slot: argument} if "!" in kind else {})
+    outputs = len(outline.plan["outputs"])
+    implementation = operation.Operation(callee, params.keys(), mutated.keys(), outputs)
 
-    def run(*args: Any) -> Any:
-        result = launch(*args)
-        return (tuple(result) or None) if isinstance(result, list) else result
+    def call(args: Sequence[Any]) -> dict[Slot, Any]:
+        return dict(zip(slots, args, strict=False))  # torch leaves out the last ones that have their defaults.
 
-    def fake(*args: Any) -> Any:
-        shapes = Shapes(plan, dict(zip(inputs, args, strict=True)))
-        device = _output_device(args, [plan["params"][index].get("host_mapped", False) for index in inputs])
-        dtypes = {index: hooks.torch_dtype(plan["params"][index]["accepts"][0]) for index in plan["outputs"]}
-        outputs = tuple(torch.empty(shapes.of_output(i), dtype=dtype, device=device) for i, dtype in dtypes.items())
-        return outputs[0] if len(outputs) == 1 else outputs or None
-
-    arguments = ", ".join(f"{_schema_type(parameters[i], i)} {n}" for i, n in zip(inputs, names, strict=True))
-    results = ", ".join(["Tensor"] * len(plan["outputs"]))
-    mutated = [n for index, n in zip(inputs, names, strict=True) if parameters[index].written]
-    op = torch.library.custom_op(name, run, mutates_args=mutated, schema=f"({arguments}) -> ({results})")
-    op.register_fake(fake)
+    schema = f"({', '.join(arguments)}) -> ({', '.join(['Tensor'] * outputs)})"
+    run, fake = implementation.run, implementation.fake
+    op = torch.library.custom_op(name, lambda *args: run(call(args)), mutates_args=[*mutated.values()], schema=schema)
+    op.register_fake(lambda *args: fake(call(args)))
     return op
 
 
-def _native(kernel: Any) -> Kernel:
-    """Accepts what `tilelang.compile` returns, too."""
-    found = kernel if isinstance(kernel, Kernel) else getattr(getattr(kernel, "adapter", None), "kernel", None)
-    if not isinstance(found, Kernel):
-        raise TypeError(f"custom_op needs a kernel compiled by tilelang-cutedsl, not a {type(kernel).__name__}")
-    return found
-
-
-def _argument_names(parameters: Sequence[Parameter]) -> list[str]:
+def _argument_names(names: list[str]) -> list[str]:
     """The program's own names, if a schema and the Python that torch generates can hold them all."""
-    names = [param.name for param in parameters]
     usable = all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in names)
     return names if usable and len({*names, "self"}) > len(names) else [f"arg{i}" for i in range(len(names))]
 
 
-def _schema_type(param: Parameter, index: int) -> str:
-    if param.kind in _SCALAR_TYPES:
-        return _SCALAR_TYPES[param.kind]
-    return "Tensor" + (f"(a{index}!)" if param.written else "") + ("?" if param.optional else "")
+def _operand_type(param: Mapping[str, Any], at: int, default: Any) -> str:
+    if param["kind"] in _SCALAR_TYPES:
+        return _SCALAR_TYPES[param["kind"]]
+    is_optional = param.get("optional", True) or default is None
+    return "Tensor" + (f"(a{at}!)" if param["written"] else "") + ("?" if is_optional else "")
 
 
-def _output_device(args: Sequence[Any], host_mapped: Sequence[bool]) -> Any:
-    tensors = (arg for arg, mapped in zip(args, host_mapped, strict=True) if not mapped and torch.is_tensor(arg))
-    return next((tensor.device for tensor in tensors), "cuda")
+def _constant_type(value: Any, is_default: bool) -> str:
+    """Empty for a default that a schema cannot spell."""
+    if is_default and isinstance(value, (str, float)) and not _is_plain(value):
+        return ""
+    return _CONSTANT_TYPES.get(type(value), "")
+
+
+def _is_plain(value: str | float) -> bool:
+    return value.isascii() and value.replace("_", "").isalnum() if isinstance(value, str) else abs(value) < 1e308
+
+
+def _default_text(default: Any) -> str:
+    if default is _NO_DEFAULT:
+        return ""
+    return f'="{default}"' if isinstance(default, str) else f"={default!r}".replace("torch.", "")

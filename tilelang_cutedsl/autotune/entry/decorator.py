@@ -26,6 +26,7 @@ from tilelang_cutedsl.compat.tilelang.tuner import (
     AutoTuner,
     winners,
 )
+from tilelang_cutedsl.errors import UnsupportedError
 
 _Tuned = TypeVar("_Tuned")
 _log = logging.getLogger("tilelang.cutedsl")
@@ -51,10 +52,8 @@ def configure(**options: Any) -> Callable[[_Tuned], _Tuned]:
 def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A call that `shortcuts` has not seen before."""
     jit, source = tuned.jit_impl, Source.of_jit(tuned.jit_impl, context)
-    if not isinstance(winners(tuned), store.Table):
-        tilelang_tuner.keep_winners_in(tuned, store.Table(store.name_of(jit)))
     kwargs = {name: value for name, value in keywords.items() if name != RETURN_KERNEL}
-    kernel = _kernel_for(tuned, source, args, kwargs)
+    kernel = kernel_for(tuned, source, args, kwargs)
     launches = jit.mode == "eager" and not keywords.get(RETURN_KERNEL)
     config = getattr(kernel, "config", None) or {}
     runtime = _runtime_arguments(source, {**source.name_arguments(args, kwargs), **config}) if launches else None
@@ -77,7 +76,12 @@ def _with_config(names: Sequence[str], config: Mapping[str, Any], values: Sequen
     return [named[name] for name in names]
 
 
-def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def kernel_for(
+    tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any], may_search: bool = True
+) -> Any:
+    """Unless it `may_search`, the tensors need no memory, and the answer is None where no winner is known."""
+    if not isinstance(winners(tuned), store.Table):
+        tilelang_tuner.keep_winners_in(tuned, store.Table(store.name_of(tuned)))
     table, jit = winners(tuned), tuned.jit_impl
     settings = _settings(tuned, tuned, tuned.rep, tuned.timeout, *tilelang_tuner.early_stopping(tuned))
     given = source.name_arguments(args, kwargs)
@@ -94,7 +98,7 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
     kernel = table.calls.get((key, _jit_key(jit, args, kwargs, config))) if key in table else None
     if kernel and (config is None or isinstance(tuned.configs, (list, tuple, Mapping))):
         return kernel
-    space = _space(tuned.configs, source, *_as_tilelang_shows(tuned, args, kwargs, named))
+    space = space_for(tuned, source, args, kwargs)
     fixed = {name: value for name, value in named.items() if name not in space.names}
     # A predicate or a config function may rule the winner out for another size in its bucket.
     if kernel and config and (not callable(tuned.configs) or config in space) and space.accepts(fixed, Config(config)):
@@ -102,6 +106,8 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
     if space.names & given.keys():
         kernel, config = jit.compile(*args, **kwargs), None
     elif excluded.applies(jit, space, lambda config: source.program(args, kwargs, config)):
+        if not may_search:
+            raise UnsupportedError(f"`{table.name}` is left to the CUDA backend, so it cannot be an operator")
         kernel = excluded.call(tuned, excluded.configs_of(space, fixed), args, kwargs)
         config = kernel.config
     else:
@@ -126,12 +132,19 @@ def _kernel_for(tuned: AutoTuneImpl, source: Source, args: tuple[Any, ...], kwar
         arguments = {**_key(tuned, source, settings, keyed), **supply.identity()}
         task = Task(table.name, source.arch, card, space, settings, source.identity(), arguments, prepare)
         task = replace(task, memory=table.documents, empty=settings.empty_among(keyed))
+        if not may_search:  # Nothing is kept, since the real call may have ranks to meet or be told to tune again.
+            return (winner := tuner.recall(task)) and source.kernel(winner)
         kernel = source.kernel(tuner.find_winner(task))
         config = kernel.config
     table.setdefault(key, (kernel, config))
     if (built := _jit_key(jit, args, kwargs, config)) is None:
         return kernel
     return table.calls.setdefault((key, built), kernel)
+
+
+def space_for(tuned: AutoTuneImpl, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SearchSpace:
+    named = {**source.defaults(), **source.name_arguments(args, kwargs)}
+    return _space(tuned.configs, source, *_as_tilelang_shows(tuned, args, kwargs, named))
 
 
 def _without_input_buckets(settings: Settings) -> Settings:

@@ -16,7 +16,7 @@ from tilelang_cutedsl.integration import exclusion, targets
 
 def install() -> None:
     tilelang_tuner.hook_runs(targets.claim, _run)
-    tilelang_tuner.wrap_call(functools.partial(shortcuts.tuned_call, on_miss=_call))
+    tilelang_tuner.wrap_call(functools.partial(shortcuts.tuned_call, on_miss=_call, trace=_trace))
 
 
 def adopt(kernel: Any) -> None:
@@ -34,6 +34,13 @@ def _call(original: Callable[..., Any], tuned: Any, args: tuple[Any, ...], kwarg
 
     with exclusion.advising(lambda: naming.of_function(tuned)):
         return decorator.call(tuned, context, args, kwargs)
+
+
+def _trace(tuned: Any, *call: Any) -> Any:
+    from tilelang_cutedsl.autotune.entry.callee import TunedCallee
+    from tilelang_cutedsl.runtime import tracing
+
+    return tracing.trace(TunedCallee, tuned, *call)
 
 
 def _run(autotuner: Any, context: BackendContext, arguments: Mapping[str, Any]) -> Any:

@@ -53,14 +53,19 @@ def learn(
         form.kernels[quick_key(form.keyed((*args, *kwargs.values())))] = kernel
 
 
-def tuned_call(original: Callable[..., Any], on_miss: Callable[..., Any]) -> Callable[..., Any]:
-    """`on_miss` gets the original, the tuned function, and the call's arguments and keywords."""
+def tuned_call(
+    original: Callable[..., Any], on_miss: Callable[..., Any], trace: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`on_miss` gets the original, the tuned function, and the call's arguments and keywords.
+
+    torch.compile sees `trace(tuned, call, args, kwargs)` in place of `call(tuned, *args, **kwargs)`.
+    """
     is_tracing, tensor = torch.compiler.is_dynamo_compiling, torch.Tensor
 
     @functools.wraps(original)
     def call(tuned: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            return torch.compiler.disable(call)(tuned, *args, **kwargs)
+            return trace(tuned, call, args, kwargs)
         try:
             form = winners(tuned).calls[(len(args), *kwargs) if kwargs else len(args)]
             values = (*args, *kwargs.values(), *form.defaults) if kwargs or form.defaults else args

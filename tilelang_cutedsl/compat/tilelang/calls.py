@@ -20,17 +20,18 @@ from tilelang_cutedsl.support.tuples import picker
 _Values = tuple[Any, ...]
 
 
-def add_shortcuts() -> None:
-    JITImpl.__call__ = _with_shortcuts(JITImpl.__call__)
+def add_shortcuts(trace: Callable[..., Any]) -> None:
+    """torch.compile sees `trace(jit, call, args, kwargs)` in place of `call(jit, *args, **kwargs)`."""
+    JITImpl.__call__ = _with_shortcuts(JITImpl.__call__, trace)
 
 
-def _with_shortcuts(original: Callable[..., Any]) -> Callable[..., Any]:
+def _with_shortcuts(original: Callable[..., Any], trace: Callable[..., Any]) -> Callable[..., Any]:
     is_tracing = torch.compiler.is_dynamo_compiling
 
     @functools.wraps(original)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            return torch.compiler.disable(call)(self, *args, **kwargs)
+            return trace(self, call, args, kwargs)
         try:
             if self.mode == "lazy":
                 return self._call_form_cache.entries[args, tuple(kwargs.items())]

@@ -64,9 +64,6 @@ class AdapterBase(BaseKernelAdapter):
 class KernelBase(JITKernel):
     """A JITKernel that is given its adapter, where TileLang's would compile one."""
 
-    # A property, so that a call goes from here to the launcher with no Python frame between.
-    __call__ = property(operator.attrgetter("torch_function"))
-
     def __init__(
         self, adapter: AdapterBase, context: BackendContext, pass_configs: Any, compile_flags: Any, verbose: bool
     ) -> None:
