@@ -63,6 +63,7 @@ _OPERATIONS = {
     "tirx.shift_left": operator.lshift,
     "tirx.shift_right": operator.rshift,
     **dict.fromkeys(("fabs", "fabsf", "__habs"), abs),
+    **dict.fromkeys(("own.as_written", "own.named", "own.wrapped"), lambda value: value),
     "//": operator.floordiv,
     "%": operator.mod,
     "tirx.large_uint_imm": lambda low, high: high << 32 | low,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang import ir, tvm
+from tilelang.utils.language import side_effect
 
 from tilelang_cutedsl.compat.tilelang import package
 
@@ -13,6 +14,8 @@ tirx = tvm.tirx
 __all__ = ["key_of", "tirx", "tvm"]
 
 
+REGION = "tl.tileop.region" if package.is_before("0.1.14") else "tl.region"
+"""The op that gives a tile op its operand."""
 _HAS_LINES = not package.is_before("0.1.13")
 
 
@@ -24,3 +27,8 @@ def get_stmt_span(stmt: Any) -> Any:
 def key_of(node: Any) -> int:
     """A TIR node's identity; its own `==` builds an expression."""
     return node.__chandle__()
+
+
+def is_pure(value: Any) -> bool:
+    """Whether it reads no memory and has no effect. TVM replaces a variable that is bound to such a value with it."""
+    return int(side_effect(value)) <= int(tirx.CallEffectKind.Pure.value)

@@ -24,6 +24,7 @@ from tilelang_cutedsl.device.core.interop import (
     tensor_map_argument,
     to_dsl,
 )
+from tilelang_cutedsl.device.core.overflow import wrapped
 from tilelang_cutedsl.device.core.pointers import dynamic_shared, generic_address, local, pointer_at, shared, variable
 from tilelang_cutedsl.device.core.staging import kernel_body
 from tilelang_cutedsl.device.core.trace import Target, source_line
@@ -67,6 +68,7 @@ __all__ = [
     "to_dsl",
     "variable",
     "vector",
+    "wrapped",
 ]
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.compat import markers
 from tilelang_cutedsl.compat.tvm import key_of, tirx, tvm
 from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.lowering.imported_calls import imported_call, is_ours
@@ -180,9 +181,30 @@ class ExprReader:
                 return ir.Not(dtype, value)
             case "tirx.likely" | "tirx.tvm_thread_invariant", (value,):
                 return value
+            case markers.AS_WRITTEN | markers.NAMED | markers.WRAPPED, (value,):
+                # TileLang may have widened the argument, along with an index around it.
+                value = value if value.dtype == dtype else ir.Cast(dtype, value)
+                return ir.Call(dtype, op, (value,)) if op == markers.WRAPPED else value
+            case "tl.ptx_cp_async" | "tirx.ptx_cp_async", (*copied, _) if len(copied) == 3:
+                args = (*copied, *_condition_and_count(args[3]))
             case "tirx.large_uint_imm", (ir.Const(value=low), ir.Const(value=high)):
                 return ir.Const(dtype, int(high) << 32 | int(low))
         return _with_addresses(ir.Call(dtype, op, args, annotations=_plain(call.annotations)))
+
+
+def _condition_and_count(condition: ir.Expr) -> tuple[ir.Expr, ...]:
+    """Takes the count of readable bytes, if there is one, out of a `cp.async`'s condition."""
+    counts, always = [], ir.Const(dtypes.BOOL, True)
+
+    def take(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Call) and node.op == markers.READABLE:
+            counts.append(node.args[0])
+            return always
+        if isinstance(node, ir.Binary) and node.op == "and" and (node.a is always or node.b is always):
+            return node.b if node.a is always else node.a
+        return node
+
+    return ir.rewrite(condition, take), *counts[:1]
 
 
 def _with_addresses(call: ir.Call) -> ir.Call:

@@ -35,15 +35,40 @@ from tilelang_cutedsl.passes.optimize.tensor_core.uniform_descriptors import mak
 from tilelang_cutedsl.passes.optimize.warp.predication import predicate_short_branches
 from tilelang_cutedsl.passes.optimize.warp.warp_argmax import shorten_warp_argmax
 from tilelang_cutedsl.passes.switches import Switches
+from tilelang_cutedsl.passes.tile.branch_barriers import separate_branches
 from tilelang_cutedsl.passes.tile.dead_reducers import drop_dead_reducers
 from tilelang_cutedsl.passes.tile.empty_loops import guard_empty_loops
+from tilelang_cutedsl.passes.tile.float_rules import keep_float_rules
+from tilelang_cutedsl.passes.tile.fragment_layouts import cover_fragments
+from tilelang_cutedsl.passes.tile.integer_overflow import keep_wrapping
 from tilelang_cutedsl.passes.tile.jump_targets import keep_jump_targets
+from tilelang_cutedsl.passes.tile.long_chains import cut_long_chains
+from tilelang_cutedsl.passes.tile.parameters import refuse_shared_parameters
+from tilelang_cutedsl.passes.tile.pipeline_hazards import unpipeline_hazards
+from tilelang_cutedsl.passes.tile.safe_values import keep_safe_values
+from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
+from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
+from tilelang_cutedsl.passes.tile.tma_windows import keep_gaps_from_tma
+from tilelang_cutedsl.passes.tile.wide_names import keep_names_wide
 from tilelang_cutedsl.target import Target
 
 TILE = (
-    drop_dead_reducers,  # first: TileLang's own passes, which `empty-loops` calls, refuse such a reducer
+    refuse_shared_parameters,  # first: the others tell tensors apart by their data
+    drop_dead_reducers,  # before TileLang's own passes, which several below call, refuse such a reducer
+    cut_long_chains,  # before anything puts values in place of their names
+    keep_float_rules,  # after `long-chains`: nothing cancels across a name that is kept
+    keep_wrapping,
+    keep_names_wide,  # after `integer-overflow`, whose analysis would lose the range of a marked name
+    give_threads_their_atomics,
+    keep_safe_values,
+    guard_tensor_ends,  # after `safe-values`, which leaves it the copies that fill with zeros
     keep_jump_targets,
-    guard_empty_loops,  # after `jump-targets`, which decides whether a loop is still pipelined
+    unpipeline_hazards,
+    separate_branches,  # after the passes that end pipelining: it leaves pipelined loops alone
+    guard_empty_loops,  # after those too, since it treats pipelined loops differently
+    # Last, because these ask which layouts TileLang will choose for the program as it now is.
+    cover_fragments,
+    keep_gaps_from_tma,
 )
 
 LEGALIZE = (

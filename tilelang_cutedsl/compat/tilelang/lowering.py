@@ -7,10 +7,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilelang import transform, tvm
+from tilelang.cuda.pipeline import CUDAPassPipelineBodyPrologue
 from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is_device_call
 
 from tilelang_cutedsl.compat.tilelang import package, pass_timing
 from tilelang_cutedsl.compat.tilelang.backends import registry
+
+_QUIET = {
+    "tl.disable_data_race_check": True,
+    "tl.layout_visualization_enable": False,
+    **({} if package.is_before("0.1.14") else {"tl.disable_buffer_init_check": True}),
+}
 
 # These fill registers, but TVM says that they write nothing, so TileLang's passes would delete them.
 for _op in ("tirx.tvm_load_matrix_sync", "tirx.ptx_ldg32"):
@@ -50,3 +57,27 @@ def with_thread_ranges(func: Any) -> Any:
     defaults = {} if package.is_before("0.1.15") else {"default_threads": 128}
     materialize = transform.MaterializeKernelLaunch(lower_thread_binding=True, **defaults)
     return materialize(tvm.IRModule({"f": func}))["f"]
+
+
+def with_layouts(func: Any) -> Any:
+    """A PrimFunc as TileLang's passes leave it when they have pipelined it and chosen its layouts. Needs a session."""
+
+    @tvm.ir.instrument.pass_instrument
+    class UpToLayouts:
+        is_done = False
+
+        def should_run(self, _: Any, info: Any) -> bool:
+            return not self.is_done
+
+        def run_after_pass(self, _: Any, info: Any) -> None:
+            self.is_done |= info.name == "tl.LayoutInference"
+
+    # The real lowering gives the warnings and the drawings.
+    configs = {**pass_configs(), **_QUIET}
+    with tvm.transform.PassContext(opt_level=3, config=configs, instruments=[UpToLayouts()]):
+        return CUDAPassPipelineBodyPrologue(tvm.IRModule({"f": func}), tvm.target.Target.current())["f"]
+
+
+def pass_configs() -> dict[str, Any]:
+    """The session's."""
+    return dict(tvm.transform.PassContext.current().config)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilelang_cutedsl.device.core import trace
 from tilelang_cutedsl.device.core.nibble_offsets import exact_half
+from tilelang_cutedsl.device.core.overflow import promise_exact
 from tilelang_cutedsl.device.core.trace import op
 from tilelang_cutedsl.device.core.values import (
     Operand,
@@ -146,14 +147,7 @@ class Pointer:
 
 
 def _as_index(index: Value) -> Value:
-    """Signed arithmetic wraps, except where it forms an index: knowing that lets LLVM fold offsets into accesses."""
-    pending = [index]
-    while pending:
-        value = pending.pop()
-        if len(value.terms) == 2:
-            value.raw.owner.attributes["overflowFlags"] = trace.attribute("#arith.overflow<nsw>")
-        pending += value.terms
-        value.terms = ()
+    promise_exact(index)
     return index if index.type in (i32, i64, u64) else i64(index) if index.type is u32 else i32(index)
 
 

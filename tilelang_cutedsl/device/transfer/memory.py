@@ -7,7 +7,7 @@ from tilelang_cutedsl.device.core.control import Branch, choose, when
 from tilelang_cutedsl.device.core.indices import special_register
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.ptx import ptx, ptx_results, ptx_value, registers
-from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, u32, unsigned
+from tilelang_cutedsl.device.core.values import Operand, Value, as_value, boolean, constant, i32, u32, unsigned
 from tilelang_cutedsl.device.core.vectors import from_words, reinterpret, select, vector, words_of
 from tilelang_cutedsl.device.threads.sync import sync_warp
 from tilelang_cutedsl.device.threads.warp import FULL_MASK, WARP_SIZE, active_mask, shfl_xor
@@ -137,14 +137,19 @@ def load_now(source: Pointer, lanes: int = 1) -> Value:
     return from_words(words, source.type, lanes)
 
 
-def cp_async(target: Pointer, source: Pointer, size: int, condition: Operand | None = None) -> None:
-    """Start copying 4, 8 or 16 bytes from global to shared memory. Where `condition` is false, zeros are written."""
+def cp_async(
+    target: Pointer, source: Pointer, size: int, condition: Operand | None = None, readable: Operand | None = None
+) -> None:
+    """Start copying 4, 8 or 16 bytes from global to shared memory.
+
+    Zeros are written where `condition` is false, and after the first `readable` bytes.
+    """
     code = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}"
     addresses = target.to_space(Space.SHARED), source.to_space(Space.GLOBAL)
     if condition is None:
         ptx(f"{code};", *addresses)
     else:
-        ptx(f"{code}, $2;", *addresses, select(boolean(condition), size, 0))
+        ptx(f"{code}, $2;", *addresses, select(boolean(condition), size if readable is None else i32(readable), 0))
 
 
 def cp_async_commit() -> None:

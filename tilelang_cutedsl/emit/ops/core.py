@@ -11,6 +11,7 @@ from tilelang_cutedsl.support.python_code import Code
 rule("own.predicated")(forward("predicated"))
 rule("own.pointer_at")(forward("pointer_at"))
 rule("own.generic_address", "own.compared_address")(forward("generic_address"))
+rule("own.wrapped")(forward("wrapped"))
 
 
 @allocation("local")

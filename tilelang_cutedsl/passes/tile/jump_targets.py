@@ -11,18 +11,12 @@ from typing import Any
 from tilelang_cutedsl.compat.tvm import get_stmt_span, tirx
 from tilelang_cutedsl.lowering.locate import location_of
 from tilelang_cutedsl.passes.base import Context, Level, required
+from tilelang_cutedsl.passes.tile.common.syntax import PIPELINING
 
 _CONTINUE = "tirx.continue_loop"
 _JUMPS = {_CONTINUE, "tirx.break_loop", "tl.loop_break"}
 _KEPT = {"has_jumps": True}
 """Any annotation keeps a loop of one turn."""
-_PIPELINING = (
-    "num_stages",
-    "tl_pipeline_order",
-    "tl_pipeline_stage",
-    "software_pipeline_order",
-    "software_pipeline_stage",
-)
 
 
 @required("jump-targets", Level.TILE)
@@ -47,7 +41,7 @@ def keep_jump_targets(func: Any, context: Context) -> Any:
             # TileLang itself refuses to expand a loop that has a `break`.
             may_expand = loop.kind == tirx.ForKind.UNROLLED and jumps == {_CONTINUE}
             rolled = {"pragma_unroll_explicit": False} if may_expand else {}
-            serial = {key: value for key, value in loop.annotations.items() if key not in _PIPELINING}
+            serial = {key: value for key, value in loop.annotations.items() if key not in PIPELINING}
             return _with(loop, loop.body, {**serial, **_KEPT, **rolled})
         if jumps != {_CONTINUE}:
             return None
