@@ -67,6 +67,7 @@ _TILELANG_USED: Names = {
     "tilelang.cuda": ["debug; >=0.1.13"],
     "tilelang.cuda.debug": ["_IS_CUDA_AVAILABLE"],
     "tilelang.cuda.backend; >=0.1.14": ["tilelang_callback_cuda_compile(code, target, pass_config)"],
+    "tilelang.cuda.pipeline": ["CUDAPassPipelineBodyPrologue(mod, target)"],
     "tilelang.cuda.pipeline; >=0.1.14": ["CUDA_PIPELINE"],
     "tilelang.engine.lower": [
         "_prepare_device_codegen_mod(device_mod)",
@@ -120,8 +121,14 @@ _TILELANG_USED: Names = {
         "JITFunc._build_tir_template(self)",
         "JITFunc._parse_phase1_key(self)",
         "JITFunc.parse_args(self)",
+        "builder",
     ],
     "tilelang.language.eager.builder": [
+        *(f"Builder.{name}" for name in ("frames", "name_inside_frame")),
+        "Builder.find_frame_idx(self, frame)",
+        "MacroFrame",
+        "TIR_VAR_SCOPE_FRAME",
+        "tirx.frame.IfFrame",
         "TirTemplate._parse_phase2_key(self)",
         "TirTemplate.matcher",
         "TirTemplate.prim_func",
@@ -133,6 +140,7 @@ _TILELANG_USED: Names = {
         "MaterializeKernelLaunch(default_threads=); >=0.1.15",
     ],
     "tilelang.transform.pass_config": ["normalize_pass_configs(pass_configs)"],
+    "tilelang.utils.language": ["side_effect(expr)"],
     "tilelang.utils.pass_timing; >=0.1.13, <0.1.14": [
         "build_pass_instruments(base_instruments, threshold_ms)",
         "report_pass_timing_on_exit(timing_instrument, context)",
@@ -142,6 +150,7 @@ _TILELANG_USED: Names = {
     "tvm.ir": [
         "Op.set_attr(self, attr_name, value, plevel=)",
         "load_json",
+        "register_op_attr(op_name, attr_key, value)",
         "save_json",
         "structural_hash(node, map_free_vars=)",
     ],
@@ -200,6 +209,11 @@ _TILELANG_REPLACED: Names = {
         "from_database=, compile_flags=, ...)",
         "JITKernel.__init__(self, backend_context=, ...); >=0.1.14",
         "JITKernel.from_database(func, ...)",
+    ],
+    "tilelang.language.eager.ast": ["BaseBuilder.get_parent_locals(self)"],
+    "tilelang.language.eager.builder": [
+        "Builder.bind(self, name, value, ...)",
+        "Builder.prim_func_arg(self, name, value)",
     ],
 }
 

@@ -12,14 +12,18 @@ _Replacement = TypeVar("_Replacement", bound=Callable[..., Any])
 _is_suspended = contextvars.ContextVar("is_suspended", default=False)
 
 
-def replaces(owner: Any, name: str) -> Callable[[_Replacement], _Replacement]:
-    """The decorated function takes its place, and receives the original as its first argument."""
+def replaces(owner: Any, name: str, always: bool = False) -> Callable[[_Replacement], _Replacement]:
+    """The decorated function takes its place, and receives the original as its first argument.
+
+    With `always`, that holds inside `originals` too.
+    """
     original = getattr(owner, name)
 
     def install(replacement: _Replacement) -> _Replacement:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return original(*args, **kwargs) if _is_suspended.get() else replacement(original, *args, **kwargs)
+            is_suspended = _is_suspended.get() and not always
+            return original(*args, **kwargs) if is_suspended else replacement(original, *args, **kwargs)
 
         setattr(owner, name, wrapper)
         return replacement

@@ -14,7 +14,6 @@ from tilelang_cutedsl.compat.tvm import get_stmt_span, key_of, tirx
 from tilelang_cutedsl.lowering.locate import first_location
 from tilelang_cutedsl.passes.base import Context, Level, required
 from tilelang_cutedsl.passes.tile.common.syntax import (
-    THREAD_INDEX,
     Names,
     call_of,
     calls_of,
@@ -68,7 +67,7 @@ def separate_branches(func: Any, context: Context) -> Any:
 
 def _is_uniform(loop: Any, names: Names) -> bool:
     sources = names.sources(loop.min) + names.sources(loop.extent)
-    is_private = any(op_name(node) == THREAD_INDEX or _is_private_load(node) for node in sources)
+    is_private = any(map(names.depends_on_thread, (loop.min, loop.extent))) or any(map(_is_private_load, sources))
     return loop.kind in (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED) and not is_private
 
 

@@ -5,6 +5,7 @@ Crossing into Python costs some microseconds a node, so each walk names the kind
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -176,6 +177,7 @@ class Names:
 
     def __init__(self, func: Any) -> None:
         self.values = {key_of(bind.var): bind.value for bind in find(func.body, "Bind")}
+        self._func = func
 
     def sources(self, value: Any) -> list[Any]:
         """Every node that a value is computed from."""
@@ -188,7 +190,13 @@ class Names:
         return list(found.values())
 
     def depends_on_thread(self, value: Any) -> bool:
-        return any(op_name(node) == THREAD_INDEX for node in self.sources(value))
+        return any(op_name(node) == THREAD_INDEX or key_of(node) in self._threads for node in self.sources(value))
+
+    @functools.cached_property
+    def _threads(self) -> set[int]:
+        """Before TileLang 0.1.15, a thread's index is the variable of a loop."""
+        bound = (loop for loop in find(self._func.body, "For") if loop.thread_binding is not None)
+        return {key_of(loop.loop_var) for loop in bound if loop.thread_binding.thread_tag.startswith("threadIdx")}
 
     def inlined(self, value: Any) -> Any:
         """With the values of integer variables in their place, as TVM's analyser needs."""
