@@ -9,13 +9,14 @@ import inspect
 import weakref
 from typing import Any
 
+from tilelang import tvm
 from tilelang.language.eager import builder as building
 from tilelang.language.eager.ast import BaseBuilder
 from tilelang.language.eager.builder import Builder, MacroFrame
 
 from tilelang_cutedsl.compat.tilelang.patching import replaces
-from tilelang_cutedsl.compat.tvm import tirx
 
+tirx = tvm.tirx
 _NUMBERS = (int, float)
 
 
