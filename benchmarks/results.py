@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 VERSION = 1
 FAILURES = ("failed", "error", "crashed", "timeout", "out-of-memory")
+# The verdicts on a launch in a compared suite.
+SAME_BITS, WITHIN_TOLERANCE, DIFFERS = "bit for bit", "within tolerance", "differs"
+NO_EVIDENCE, IDLE, NOT_COMPARED, REHEARSED = "not finite", "wrote nothing", "not compared", "rehearsed"
 Record = dict[str, Any]
 
 

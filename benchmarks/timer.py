@@ -17,18 +17,27 @@ BUDGET_S = 0.04
 _MARK = "spin_kernel"  # what torch.cuda._sleep launches
 
 
-def measure(call: Callable[[], Any], method: str = "cupti") -> dict[str, Any]:
-    """Median microseconds of `call`, and its noise: the relative gap between the medians of the run's two halves."""
+def measure(call: Callable[[], Any], method: str = "cupti", reset: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    """Median microseconds of `call`, and its noise: the relative gap between the medians of the run's two halves.
+
+    `reset` comes before each call, and is not timed.
+    """
+
+    def prepare() -> None:
+        reset()
+        _flush()
+
+    reset()
     call()
     torch.cuda.synchronize()
     start = time.perf_counter()
-    _flush()
+    prepare()
     call()
     torch.cuda.synchronize()
     count = max(FEWEST_CALLS, min(MOST_CALLS, int(BUDGET_S / (time.perf_counter() - start))))
-    samples = _cupti_samples(call, count) if method == "cupti" else []
+    samples = _cupti_samples(call, prepare, count) if method == "cupti" else []
     if len(samples) < count // 2:  # CUPTI is not available everywhere
-        method, samples = "events", _event_samples(call, count)
+        method, samples = "events", _event_samples(call, prepare, count)
     median, half = statistics.median(samples), len(samples) // 2
     noise = abs(statistics.median(samples[:half]) - statistics.median(samples[half:])) / median
     return {"us": median, "noise": noise, "calls": len(samples), "method": method}
@@ -51,13 +60,13 @@ def _flush() -> None:
     _flush_buffer().sum(dim=1)
 
 
-def _cupti_samples(call: Callable[[], Any], count: int) -> list[float]:
+def _cupti_samples(call: Callable[[], Any], prepare: Callable[[], None], count: int) -> list[float]:
     """Time inside kernels alone, as TileKernels' own timer counts it."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(10):  # starting the profiler left the card idle
             _flush()
         for step in [*[call] * count, *[lambda: None] * 4]:
-            _flush()
+            prepare()
             torch.cuda._sleep(1)
             step()
         torch.cuda.synchronize()
@@ -79,12 +88,12 @@ def split_calls(events: Sequence[tuple[str, float]]) -> list[float]:
     return [sum(us for _, us in step[: usual_length - flush_length]) for step in steps if len(step) == usual_length]
 
 
-def _event_samples(call: Callable[[], Any], count: int) -> list[float]:
+def _event_samples(call: Callable[[], Any], prepare: Callable[[], None], count: int) -> list[float]:
     """Time between events, which adds a few microseconds to every call."""
     pairs = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(count)]
     torch.cuda._sleep(count * 400_000)  # about 200 us a call for the host to get ahead, so that its time stays out
     for before, after in pairs:
-        _flush()
+        prepare()
         before.record()
         call()
         after.record()

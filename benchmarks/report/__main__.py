@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import results
-from benchmarks.report import outcomes, plot, speed
+from benchmarks.report import outcomes, plot, speed, stacks
 from benchmarks.report.table import number, table
 from benchmarks.results import Record
 
@@ -22,6 +22,7 @@ def render(records: Sequence[Record], full: bool) -> str:
     sections = {
         "Outcomes": outcomes.summary(cases, None if full else 20),
         "Failures that do not count": outcomes.excused(cases) if full else [],
+        "Stacks": stacks.render(records),
         "Wall time": _wall_times(records),
         # Every attempt, because a retry finds its kernels in the cache.
         "Cold compile": speed.cold_compiles([record for record in records if record["kind"] == "case"]),
@@ -54,10 +55,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="where a case is in several files, the last one counts")
     parser.add_argument("--full", action="store_true", help="list every failure and every timed case")
+    parser.add_argument("--stacks", action="store_true", help="only the tables of docs/stacks.md")
     parser.add_argument("--plot", type=Path, metavar="IMAGE", help="also draw the families' speeds (.png, .svg)")
     arguments = parser.parse_args(argv)
     records = results.read(arguments.results)
-    print(render(records, arguments.full))
+    print("\n".join(stacks.render(records)) if arguments.stacks else render(records, arguments.full))
     if arguments.plot:
         plot.save(speed.rows_of(list(results.latest(records).values())), _card(records), arguments.plot)
 

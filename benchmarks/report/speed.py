@@ -48,7 +48,8 @@ def rows_of(records: Sequence[Record]) -> list[Row]:
             backend = "tuned" if record["phase"] == "tuned" else record["backend"]
             for index, timing in enumerate(record.get("timings", ())):
                 if "label" in timing:  # the others time a reference
-                    found[record["suite"], record["case"], index][backend].append(timing)
+                    for name, each in {backend: timing, **timing.get("peers", {})}.items():
+                        found[record["suite"], record["case"], index][name].append({**timing, **each})
     rows = []
     for (suite, case, _), by_backend in sorted(found.items()):
         timings = [timing for repeats in by_backend.values() for timing in repeats]
@@ -145,19 +146,23 @@ def _throughput(row: Row) -> str:
     return number(row.rate("ours"), ".0f", " GB/s")
 
 
-def cold_compiles(records: Sequence[Record]) -> list[str]:
-    """Seconds from PrimFunc to the end of the first launch call, for kernels that were in no cache."""
+def first_compiles(records: Sequence[Record]) -> dict[tuple[str, str], dict[str, Record]]:
+    """The kernels that were in no cache, by suite and backend, and then by key."""
     found: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
     for record in records:
         for kernel in record.get("kernels", ()):
             if "compile_s" in kernel and kernel["backend"] == record["backend"]:
                 found[record["suite"], record["backend"]].setdefault(kernel["key"], kernel)
-    lines = []
+    return found
+
+
+def cold_compiles(records: Sequence[Record]) -> list[str]:
+    found, lines = first_compiles(records), []
     for (suite, backend), kernels in sorted(found.items()):
         ours = found.get((suite, "ours"), {}) if backend != "ours" else {}
-        ratios = [_cold_s(kernel) / _cold_s(ours[key]) for key, kernel in kernels.items() if key in ours]
-        seconds = median(map(_cold_s, kernels.values()))
-        share = median(kernel["lowering_s"] / _cold_s(kernel) for kernel in kernels.values())
+        ratios = [cold_s(kernel) / cold_s(ours[key]) for key, kernel in kernels.items() if key in ours]
+        seconds = median(map(cold_s, kernels.values()))
+        share = median(kernel["lowering_s"] / cold_s(kernel) for kernel in kernels.values())
         ratio = f"{median(ratios):.2f}x over {len(ratios)} kernels" if ratios else "-"
         lines.append([suite, backend, len(kernels), f"{seconds:.2f}", f"{share:.0%}", ratio])
     return (
@@ -165,5 +170,6 @@ def cold_compiles(records: Sequence[Record]) -> list[str]:
     )
 
 
-def _cold_s(kernel: Record) -> float:
+def cold_s(kernel: Record) -> float:
+    """Seconds from PrimFunc to the end of the first launch call."""
     return float(kernel["compile_s"] + kernel.get("first_launch_s", 0))

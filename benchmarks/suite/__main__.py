@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks import backends, results, sources
 from benchmarks.report import outcomes
-from benchmarks.suite import catalog
+from benchmarks.suite import catalog, sites
 from benchmarks.suite.catalog import Group
 from benchmarks.suite.journal import Journal
 from benchmarks.suite.nursery import Nursery, Setup
@@ -31,6 +31,7 @@ _COMMANDS = {
     "fetch": "download suites",
     "test": "run tests on all cores",
     "bench": "run benchmarks on all cores to compile them, then time them one at a time",
+    "rehearse": "run the stacks' cases with no GPU: compile each kernel and check its arguments, but launch nothing",
     "published": "run benchmarks as TileKernels' published figure did: its event timer, no cache, 2 workers",
 }
 
@@ -77,13 +78,16 @@ def _pattern(text: str) -> str:
 
 
 def select(groups: Sequence[Group], arguments: argparse.Namespace) -> dict[Group, Selection]:
-    selection = Selection(arguments.command != "test", arguments.sample, arguments.seed, arguments.match)
+    common = Selection(False, arguments.sample, arguments.seed, arguments.match)
+    # A compared suite's tests are its benchmarks.
+    timed = dataclasses.replace(common, benchmarks=arguments.command != "test")
+    chosen = {group: common if group.suite.compared else timed for group in groups}
     if arguments.failures_of is None:
-        return dict.fromkeys(groups, selection)
+        return chosen
     earlier = results.latest(results.read([arguments.failures_of])).items()
     failed = [key for key, record in earlier if record["outcome"] in results.FAILURES and "about" not in record]
     selections = {}
-    for group in groups:
+    for group, selection in chosen.items():
         only = frozenset(key.case for key in failed if key.suite == group.name)
         if files := tuple(sorted({case.partition("::")[0] for case in only}.intersection(group.files))):
             selections[dataclasses.replace(group, files=files)] = dataclasses.replace(selection, only=only)
@@ -108,12 +112,15 @@ def setup_of(backend: str, arguments: argparse.Namespace, scratch: Path) -> Setu
     as_is = arguments.command == "published"
     cache = scratch if as_is or arguments.list else arguments.cache or arguments.out.with_suffix(".cache")
     environment = {**backends.environment(backend, cache), "TILELANG_DISABLE_CACHE": str(int(as_is))}
-    return Setup(backend, environment, scratch, scratch if arguments.keep_kernels else None, as_is, arguments.list)
+    keep_in, rehearse = scratch if arguments.keep_kernels else None, arguments.command == "rehearse"
+    return Setup(backend, environment, scratch, keep_in, as_is, arguments.list or rehearse, rehearse)
 
 
 def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: argparse.Namespace) -> None:
     if arguments.command == "test":
         runner.run_together(selections, Phase("test"), arguments.backend)
+    elif arguments.command == "rehearse":
+        runner.run_together(selections, Phase("rehearsal", "rehearse"), arguments.backend)
     elif arguments.command == "published":
         for backend in arguments.backend:
             runner.run_together(selections, Phase("published", "published"), [backend])
@@ -125,6 +132,16 @@ def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: ar
             runner.run_alone(Phase("compile"), Phase("time", arguments.timer, repeat))
         if arguments.tune:
             runner.run_alone(Phase("compile"), Phase("tuned", arguments.timer, tunes=True))
+
+
+def note_sites(journal: Journal, groups: Sequence[Group]) -> None:
+    """Every kernel in the source of each compared suite, so that a report can name those that no case launched."""
+    for name, suite in {group.name: group.suite for group in groups if group.suite.compared}.items():
+        found = sites.sites_under(Path(suite.environment["SUITE_SOURCE"]))
+        wanted = {
+            site.place: site.function for site in found if not any(part in site.file for part in suite.other_cards)
+        }
+        journal.write({"kind": "sites", "suite": name, "sites": wanted})
 
 
 def list_cases(runner: Runner, selections: dict[Group, Selection], arguments: argparse.Namespace) -> None:
@@ -142,6 +159,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     groups = [group for suite in arguments.suites for group in catalog.groups(suite, arguments.sources)]
     if arguments.command == "fetch":
         return 0
+    for group in groups:
+        if arguments.command == ("published" if group.suite.compared else "rehearse"):
+            raise SystemExit(f"`{arguments.command}` does not apply to the suite {group.name}.")
     selections = select(groups, arguments)
     if not selections:
         print(f"Nothing to run: none of these suites' cases failed in {arguments.failures_of}.", file=sys.stderr)
@@ -154,6 +174,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         nurseries = {backend: Nursery(setup_of(backend, arguments, scratch), stop) for backend in arguments.backend}
         runner = Runner(nurseries, journal, stop, arguments.workers, arguments.case_timeout)
         try:
+            note_sites(journal, list(selections))
             runner.start()
             (list_cases if arguments.list else run_phases)(runner, selections, arguments)
         except Stopped:

@@ -27,6 +27,9 @@ H100 = {
     "shared_memory_per_block_optin": 232448,
     "shared_memory_per_multiprocessor": 233472,
     "warp_size": 32,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "L2_cache_size": 50 << 20,
 }
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _DLPACK_CUDA = 2
@@ -85,6 +88,20 @@ def answer_tvm(card: dict[str, Any]) -> None:
         return answers[which] if known else ask(device, kind, index, which)
 
     _replace(tvm.runtime.Device, "_GetDeviceAttr", attribute)
+
+
+def answer_triton(card: dict[str, Any]) -> None:
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+
+    target = GPUTarget("cuda", card["major"] * 10 + card["minor"], card["warp_size"])
+    properties = {
+        "max_shared_mem": card["shared_memory_per_block_optin"],
+        "multiprocessor_count": card["multi_processor_count"],
+    }
+    utilities = SimpleNamespace(get_device_properties=lambda index: properties)
+    _replaced.append((driver, "_active", None))  # Triton makes its own driver when it finds none
+    driver.set_active(SimpleNamespace(get_current_target=lambda: target, utils=utilities))
 
 
 def release() -> None:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks import sources
 from benchmarks.backends import PROJECT
@@ -32,6 +33,17 @@ class Suite:
     """Modules that have moved since the suite was written."""
     eager: tuple[str, ...] = ()
     """Input generators under `torch.compile`, which would spend seconds in every worker on compiling them."""
+    compared: bool = False
+    """Whether its cases just call kernels, whose launches the runner compares with the CUDA backend's and times."""
+    asks_triton: bool = False
+    """Whether importing it asks Triton's driver about the card."""
+    other_cards: tuple[str, ...] = ()
+    """Parts of the paths of its files that are not for Hopper."""
+
+
+def _stack(name: str, **traits: Any) -> Suite:
+    cases = PROJECT / "benchmarks" / "stacks" / name.replace("-", "_")
+    return Suite(name, (".",), local=cases, compared=True, **traits)
 
 
 SUITES = {
@@ -55,6 +67,11 @@ SUITES = {
         "tilelang", tuple(f"testing/python/{name}" for name in ("language", "issue", "kernel", "math", "debug", "cuda"))
     ),
     "tensor-cores": Suite("tilelang", (".",), local=PROJECT / "benchmarks" / "tensor_cores"),
+    "vllm": _stack("vllm"),
+    "sglang": _stack("sglang"),
+    "tileops": _stack("tileops"),
+    "fla": _stack("fla", asks_triton=True),
+    "flash-qla": _stack("flash-qla", other_cards=("/blackwell",)),
 }
 _NOT_TESTS = {"bitnet-1.58b"}  # the examples' own pytest.ini leaves it out
 

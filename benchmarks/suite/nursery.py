@@ -34,6 +34,7 @@ class Setup:
     keep_in: Path | None
     as_is: bool
     pretend: bool
+    rehearse: bool
 
 
 class Nursery:
@@ -91,7 +92,8 @@ class Nursery:
 
     def _spawn(self) -> tuple[Process, bool]:
         process = self._keep(Process.spawn(self._setup.environment, self._setup.logs, self._stop))
-        started = process.ask("start", self._setup.backend, self._setup.pretend, limit_s=START_LIMIT_S)
+        arguments = (self._setup.backend, self._setup.pretend, self._setup.rehearse)
+        started = process.ask("start", *arguments, limit_s=START_LIMIT_S)
         self.card = started["card"]
         return process, started["forkable"]
 

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,13 @@ from benchmarks.backends import backend_of
 from benchmarks.ops import ops_in
 
 Note = dict[str, Any]
+
+
+def key_of(func: Any) -> str:
+    """The same in every process and under every backend."""
+    from tilelang import tvm
+
+    return f"{tvm.ir.structural_hash(func, map_free_vars=True) % 2**64:016x}"
 
 
 class Recorder:
@@ -32,15 +39,27 @@ class Recorder:
 
     def install(self, backend: str) -> None:
         import tilelang
-        from tilelang.backend.module import BackendContext
 
         jit: Any = sys.modules["tilelang.jit"]
         jit.cached = self._compiling(jit.cached, is_method=False)
         tilelang.JITKernel.__init__ = self._compiling(tilelang.JITKernel.__init__, is_method=True)
-        BackendContext.lower = self._lowering(BackendContext.lower)
+        if context := getattr(sys.modules.get("tilelang.backend.module"), "BackendContext", None):
+            context.lower = self._lowering(context.lower)
+        else:  # an older release
+            engine: Any = sys.modules["tilelang.engine.lower"]
+            engine.lower_to_host_device_ir = self._lowering(engine.lower_to_host_device_ir)
         if backend == "ours":
             lowering: Any = importlib.import_module("tilelang_cutedsl.lowering")
             lowering.lower = self._lowering(lowering.lower)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Inside, this thread's compiles leave no notes."""
+        self._thread.note = {}
+        try:
+            yield
+        finally:
+            self._thread.note = None
 
     def start_case(self) -> None:
         """Watch again for the kernels that earlier cases left in memory."""
@@ -115,7 +134,7 @@ class Recorder:
 
         func = given["func"]
         name = str((func.attrs or {}).get("global_symbol", "main"))
-        key = f"{tvm.ir.structural_hash(func, map_free_vars=True) % 2**64:016x}"
+        key = key_of(func)
         if self._keep_in is not None and not (path := self._keep_in / key).exists():
             configs = {getattr(key, "value", key): value for key, value in (given.get("pass_configs") or {}).items()}
             options = {"out_idx": given.get("out_idx"), "compile_flags": given.get("compile_flags")}

@@ -27,6 +27,8 @@ class Phase:
     tunes: bool = False
 
     def takes(self, job: Job) -> bool:
+        if job.group.suite.compared and job.backend != "ours":
+            return False  # our process times both builds, on the same memory
         return not self.tunes or (job.backend == "ours" and job.round == 0)
 
     def key(self, job: Job) -> Key:

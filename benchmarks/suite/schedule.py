@@ -28,6 +28,11 @@ class Job:
         return self.backend, self.group
 
     @property
+    def follows(self) -> bool:
+        """Whether it compares with kernels that its twin under the CUDA backend should be the one to compile."""
+        return self.group.suite.compared and self.backend == "ours"
+
+    @property
     def function(self) -> str:
         return function_of(self.case)
 
@@ -56,13 +61,15 @@ class Schedule:
 
         def cost(queue: deque[Job]) -> tuple[bool, float]:
             job = queue[0]
+            if job.group.suite.compared:  # in the order of their files, which put long compiles first
+                return job.follows, job.home != home
             moving = _NEW_FUNCTION_COST + _NEW_PROCESS_COST if job.home != home else 0
             # Larger samples tolerate more lead, or long runs would spend their time changing processes.
             lead = (moving or _NEW_FUNCTION_COST * (job.function not in familiar)) * (1 + job.round / 8)
             return job.round > 0, job.round + lead
 
         with self._changed:
-            self._changed.wait_for(lambda: self._queues or not self._producers)
+            self._changed.wait_for(lambda: not self._producers or any(not queue[0].follows for queue in self._queues))
             if not self._queues:
                 return None
             index = min(range(len(self._queues)), key=lambda index: cost(self._queues[index]))

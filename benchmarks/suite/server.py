@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import importlib
 import os
@@ -24,10 +25,11 @@ import torch
 
 from benchmarks import timer
 from benchmarks.results import Record
-from benchmarks.suite import card
+from benchmarks.suite import card, rehearsal
 from benchmarks.suite.assertions import Dropped
 from benchmarks.suite.catalog import Group
 from benchmarks.suite.cuda_text import CudaText
+from benchmarks.suite.launches import Launches
 from benchmarks.suite.plugin import Plugin
 from benchmarks.suite.recorder import Note, Recorder
 from benchmarks.suite.sampling import Selection
@@ -40,7 +42,9 @@ class Server:
         self._connection = connection
         self._sending = threading.Lock()
         self._pretending = False
+        self._card: dict[str, Any] | None = None
         self._cuda_text = CudaText()
+        self._launches: Launches | None = None
         self._plugin: Plugin
         self._recorder: Recorder
 
@@ -59,10 +63,10 @@ class Server:
         with self._sending:
             self._connection.send((kind, content))
 
-    def start(self, backend: str, pretend: bool) -> Record:
-        found = card.probe()
+    def start(self, backend: str, pretend: bool, rehearse: bool) -> Record:
+        found = None if rehearse else card.probe()
         self._pretending = pretend and found is None
-        properties = card.H100 if self._pretending else found
+        properties = self._card = card.H100 if self._pretending else found
         card.answer_torch(properties)
         importlib.import_module("tilelang")
         faulthandler.enable(2)  # after TVM has installed its handler, so that both stacks are printed
@@ -70,6 +74,8 @@ class Server:
             raise SystemExit("TILELANG_TARGET=cutedsl had no effect: install tilelang-cutedsl with pip.")
         if properties is not None:
             card.answer_tvm(properties)
+        if rehearse:
+            rehearsal.pretend_to_have_a_gpu()
         return {"card": properties and properties["name"], "forkable": not card.driver_is_initialised()}
 
     def preload(self, modules: Sequence[str]) -> bool:
@@ -110,10 +116,18 @@ class Server:
         if backend == "ours":
             self._cuda_text.install()
         self._plugin = Plugin(group.root, selection, self._reply_with_cases)
+        plugins: list[Any] = [self._plugin]
+        if group.suite.asks_triton and self._card is not None:
+            with contextlib.suppress(ImportError):  # the suite's own import reports it
+                card.answer_triton(self._card)
+        if group.suite.compared:
+            self._launches = Launches(backend, Path(os.environ["SUITE_SOURCE"]))
+            self._launches.install(self._recorder)
+            plugins.append(self._launches)
         # Output is not captured, because forks would share the capture's files: each process has its own log.
         options = ["-s", "-q", "--tb=native", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-W", "ignore"]
         options += ["-c", os.devnull, f"--rootdir={group.root}", f"--confcutdir={group.root}"]
-        status = pytest.main([*options, *group.files], plugins=[self._plugin])
+        status = pytest.main([*options, *group.files], plugins=plugins)
         raise RuntimeError(f"pytest stopped before it could run a case, with status {status}")
 
     def _reply_with_cases(self) -> None:
@@ -135,8 +149,9 @@ class Server:
             card.release()
         self._recorder.start_case()
         self._cuda_text.was_read = False
-        result = self._plugin.run(case, timing)
-        may_be_text = self._cuda_text.was_read or "about" in result
+        run = functools.partial(self._plugin.run, case, timing)
+        result = run() if self._launches is None else self._launches.watch(run, timing)
+        may_be_text = self._launches is None and (self._cuda_text.was_read or "about" in result)
         if result["outcome"] == "failed" and may_be_text and not result.get("fault"):
             result = self._run_past_the_text(case, timing, result)
         spoilt = result.get("fault") or result["outcome"] == "out-of-memory"

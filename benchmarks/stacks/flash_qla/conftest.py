@@ -1,0 +1,3 @@
+from benchmarks.stacks.common import use_download
+
+use_download()
