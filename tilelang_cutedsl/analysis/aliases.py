@@ -62,7 +62,7 @@ class Aliases:
         match pointer:
             case ir.Var():
                 if pointer not in self._targets:
-                    is_buffer = pointer not in self._values or self._is_tile(self._values[pointer])
+                    is_buffer = pointer not in self._values or self._is_tile(pointer)
                     self._targets[pointer] = frozenset({pointer}) if is_buffer else self.buffers(self._values[pointer])
                 return self._targets[pointer]
             case ir.Address(buffer=base) | ir.Let(body=base) | ir.Cast(value=base) if is_pointer(base):
@@ -93,10 +93,10 @@ class Aliases:
     def _is_unrestricted(self, buffer: ir.Var) -> bool:
         return buffer in self._params and buffer not in self._restricted
 
-    def _is_tile(self, value: ir.Expr) -> bool:
-        match value:
+    def _is_tile(self, var: ir.Var) -> bool:
+        match self._values[var]:
             case ir.Call(op="tirx.handle_add_byte_offset", args=(ir.Var(scope="shared.dyn") as whole, ir.Const())):
-                return whole not in self._values
+                return var.scope == whole.scope and whole not in self._values
         return False
 
 

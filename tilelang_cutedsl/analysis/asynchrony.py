@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import Aliases
 from tilelang_cutedsl.ir import Queue, Use
+from tilelang_cutedsl.support.lazy import lazy
 
 
 class Asynchrony:
@@ -18,6 +19,11 @@ class Asynchrony:
         """The buffers that this kind of work changes, behind the back of the thread that started it."""
         accesses = (each for call, kind in self._starting if kind is queue for each in self._aliases.accesses_of(call))
         return {access.buffer for access in accesses if Use.WRITE in access.use}
+
+    @lazy
+    def lent(self) -> set[ir.Var]:
+        """The buffers that any such work reads or writes. Meanwhile the thread must leave those elements alone."""
+        return {access.buffer for call, _ in self._starting for access in self._aliases.accesses_of(call)}
 
     def own_reads(self, value: ir.Expr) -> Iterator[ir.Var]:
         """The buffers that a thread reads with its own loads, and not through a copy or a product that it starts."""

@@ -10,10 +10,8 @@ from tilelang_cutedsl.analysis import loops
 from tilelang_cutedsl.analysis.aliases import Aliases, is_private
 from tilelang_cutedsl.analysis.asynchrony import Asynchrony
 from tilelang_cutedsl.analysis.ranges import Ranges
-from tilelang_cutedsl.ir import Scope, Use
+from tilelang_cutedsl.ir import Queue, Scope, Use
 from tilelang_cutedsl.support.lazy import lazy
-
-_DIVISIONS = ("div", "rem", "//", "%")
 
 
 @dataclass(frozen=True)
@@ -91,13 +89,13 @@ class EffectAnalysis:
     def may_change(self, root: ir.Node | ir.Block, buffers: Iterable[ir.Var]) -> bool:
         """Whether reading these before and after `root` may give different values."""
         effects = self.of(root)
+        awaited = (queue for queue in Queue if any(op.awaits is queue or op.is_opaque for op in effects.ops))
+        arriving = set[ir.Var]().union(*map(self._asynchrony.written_by, awaited))
         for buffer in buffers:
             meets_others = effects.orders > Scope.THREAD and not is_private(buffer)
-            if meets_others and effects.orders == Scope.STREAM:
+            if meets_others and effects.orders >= Scope.STREAM:
                 return True
-            if any(self.overlaps(self._asynchrony.written_by(op.awaits), [buffer]) for op in effects.ops if op.awaits):
-                return True
-            if self.overlaps(self.whole.writes if meets_others else effects.writes, [buffer]):
+            if self.overlaps(arriving | (self.whole.writes if meets_others else effects.writes), [buffer]):
                 return True
         return False
 
@@ -110,7 +108,7 @@ class EffectAnalysis:
         divides = jumps = False
         for node in nodes:
             if isinstance(node, ir.Binary):
-                divides = divides or (node.op in _DIVISIONS and not self._divides_safely(node))
+                divides = divides or self._ranges.may_divide_badly(node)
             elif isinstance(node, (ir.Load, ir.Store, ir.Call)):
                 for access in self._aliases.accesses_of(node):
                     reads.update([access.buffer] * (Use.READ in access.use))
@@ -122,12 +120,6 @@ class EffectAnalysis:
                     isinstance(node, ir.For) and loops.turns(node) is None
                 )
         return Effects(frozenset(reads), frozenset(writes), frozenset(ops), divides, jumps)
-
-    def _divides_safely(self, division: ir.Binary) -> bool:
-        if not division.dtype.is_integer:
-            return True
-        divisor = self._ranges.of(division.b)
-        return divisor.low > 0 or divisor.high < -1
 
 
 def _together(parts: list[Effects]) -> Effects:

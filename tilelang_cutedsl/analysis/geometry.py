@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.target import WARP
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Geometry:
     has_fixed_threads: bool = False
     shared_bytes: int | None = None
     """Dynamic shared memory."""
+    has_whole_warps: bool = False
+    """Whether the threads of each warp are 32 that follow each other along x."""
 
     def limit(self, tag: str) -> int | None:
         """What a launch index such as `threadIdx.x` stays under."""
@@ -31,10 +34,12 @@ def geometry_of(launches: Iterable[ir.Launch]) -> Geometry:
         return Geometry()
     grid = tuple(_constant(launch.grid[axis] for launch in known) for axis in range(3))
     sizes = [[launch.block[axis] for launch in known] for axis in range(3)]
-    largest = tuple(_largest(choices) for choices in sizes)
+    possible = [_possible(choices) for choices in sizes]
+    largest = tuple(map(max, possible)) if all(map(all, possible)) else None
+    has_whole_warps = all(size and size % WARP == 0 for size in possible[0])
     is_fixed = all(_constant(choices) for choices in sizes)
     shared_bytes = _constant(launch.shared_bytes for launch in known)
-    return Geometry(grid, largest if all(largest) else None, is_fixed, shared_bytes)
+    return Geometry(grid, largest, is_fixed, shared_bytes, has_whole_warps)
 
 
 def _constant(values: Iterable[ir.Expr]) -> int | None:
@@ -42,10 +47,9 @@ def _constant(values: Iterable[ir.Expr]) -> int | None:
     return numbers.pop() if len(numbers) == 1 else None
 
 
-def _largest(values: Iterable[ir.Expr]) -> int:
-    """0 if there is no telling."""
-    sizes = [
-        _largest((value.then, value.otherwise)) if isinstance(value, ir.Select) else _constant([value]) or 0
-        for value in values
-    ]
-    return max(sizes) if all(sizes) else 0
+def _possible(values: Iterable[ir.Expr]) -> set[int]:
+    """With 0 among them if there is no telling."""
+    sizes: set[int] = set()
+    for value in values:
+        sizes |= _possible((value.then, value.otherwise)) if isinstance(value, ir.Select) else {_constant([value]) or 0}
+    return sizes

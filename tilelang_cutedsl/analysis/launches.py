@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.aliases import ELSEWHERE
 from tilelang_cutedsl.analysis.facts import Facts
 from tilelang_cutedsl.ir import Use
 from tilelang_cutedsl.ir.op_traits import OPAQUE_WIDTH
@@ -58,8 +59,10 @@ class Origins:
 
 
 def parameter_usage(facts: Facts, target: Target) -> list[Usage]:
-    """For each of a kernel's parameters."""
+    """For each of a kernel's parameters. A number may be an address, which the kernel can turn into a pointer."""
     usage = {param.var: Usage(param.alignment) for param in facts.kernel.params}
+    if any(access.buffer is ELSEWHERE and Use.WRITE in access.use for access in facts.aliases.accesses):
+        usage.update({var: Usage(written=True) for var in usage if var.dtype.is_integer})
     for access in facts.aliases.accesses:
         if access.buffer in usage:
             width = min(access.width & -access.width, target.widest_access)
@@ -72,8 +75,6 @@ def argument_usage(module: ir.Module, target: Target, facts_of: Callable[[ir.Ker
     origins, usage = Origins(module.host), {argument.var: Usage() for argument in module.host.arguments}
     for launch in module.launches():
         for arg, need in zip(launch.args, parameter_usage(facts_of(module.kernel(launch.kernel)), target), strict=True):
-            if arg.dtype != HANDLE:
-                continue
             address = origins.address(arg)
             alignment = need.alignment if address is arg else OPAQUE_WIDTH
             for origin in origins.of(arg) & usage.keys():

@@ -24,6 +24,7 @@ class Loops:
     def __init__(self, definitions: Mapping[ir.Var, ir.Stmt]) -> None:
         self._definitions = definitions
         self._is_fixed: dict[ir.Var, bool] = {}
+        self._becomes_constant: dict[ir.Var, bool] = {}
 
     def is_fixed(self, value: ir.Expr) -> bool:
         """Whether it depends only on the counters of loops that could be unrolled, and so would become a constant."""
@@ -34,11 +35,16 @@ class Loops:
 
     def becomes_constant(self, value: ir.Expr) -> bool:
         """As `is_fixed`, where those loops will be unrolled."""
-        definitions = [self._definitions.get(node) for node in ir.walk(value) if isinstance(node, ir.Var)]
-        return self.is_fixed(value) and all(
-            self.becomes_constant(each.value) if isinstance(each, ir.Bind) else is_unrolled(each)
-            for each in definitions
-        )
+        variables = (node for node in ir.walk(value) if isinstance(node, ir.Var))
+        return self.is_fixed(value) and all(map(self._variable_becomes_constant, variables))
+
+    def _variable_becomes_constant(self, var: ir.Var) -> bool:
+        if var not in self._becomes_constant:
+            definition = self._definitions.get(var)
+            self._becomes_constant[var] = (
+                self.becomes_constant(definition.value) if isinstance(definition, ir.Bind) else is_unrolled(definition)
+            )
+        return self._becomes_constant[var]
 
     def _is_fixed_variable(self, var: ir.Var) -> bool:
         if var not in self._is_fixed:
@@ -52,7 +58,7 @@ def turns(loop: ir.Node | None) -> int | None:
     """For a loop with constant bounds."""
     match loop:
         case ir.For(start=ir.Const(value=start), stop=ir.Const(value=stop), step=ir.Const(value=step)) if step > 0:
-            return len(range(int(start), int(stop), int(step)))
+            return max(0, -((int(start) - int(stop)) // int(step)))
     return None
 
 

@@ -37,6 +37,7 @@ class Ranges:
     def __init__(self, definitions: Mapping[ir.Var, ir.Stmt], geometry: Geometry) -> None:
         self._definitions, self._geometry = definitions, geometry
         self._known: dict[ir.Expr, Range] = {}
+        self._undefined: dict[ir.Node, bool] = {}
 
     def of(self, value: ir.Expr) -> Range:
         if value not in self._known:
@@ -44,6 +45,25 @@ class Ranges:
             exact = self._exact(value) if value.dtype.is_integer else None
             self._known[value] = exact if exact and exact.is_within(whole) else whole
         return self._known[value]
+
+    def may_divide_badly(self, node: ir.Binary) -> bool:
+        """By zero, or the lowest integer by -1."""
+        if node.op not in _DIVISIONS or not node.dtype.is_integer:
+            return False
+        divisor = self.of(node.b)
+        return divisor.low <= 0 and divisor.high >= -1
+
+    def may_be_undefined(self, value: ir.Node) -> bool:
+        """It rests on a bad division, or on a shift by the type's width or more. Its range holds only where not."""
+        if value not in self._undefined:
+            definition = self._definitions.get(value) if isinstance(value, ir.Var) else None
+            parts = ir.children(definition if isinstance(definition, ir.Bind) else value)
+            is_bad = isinstance(value, ir.Binary) and (self.may_divide_badly(value) or self._may_shift_badly(value))
+            self._undefined[value] = is_bad or any(map(self.may_be_undefined, parts))
+        return self._undefined[value]
+
+    def _may_shift_badly(self, node: ir.Binary) -> bool:
+        return node.op in _SHIFTS and not self.of(node.b).is_within(Range(0, node.dtype.bits - 1))
 
     def _exact(self, value: ir.Expr) -> Range | None:
         """As if the result had bits enough."""
@@ -87,6 +107,7 @@ _BY_POSITIVE: dict[str, Callable[[int, int], int]] = {
     "//": operator.floordiv,
     "div": lambda a, b: a // b if a >= 0 else -(-a // b),
 }
+_DIVISIONS = ("div", "rem", "//", "%")
 _SHIFTS: dict[str, Callable[[int, int], int]] = {"<<": operator.lshift, ">>": operator.rshift}
 
 

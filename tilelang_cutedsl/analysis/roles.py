@@ -19,8 +19,7 @@ class Roles:
     def __init__(self, kernel: ir.Kernel, geometry: Geometry) -> None:
         self.thread = next((each for each in kernel.body if isinstance(each, ir.Bind) and _is_thread(each.value)), None)
         """The statement that names `threadIdx.x`."""
-        self.has_whole_warps = geometry.threads is not None and geometry.threads[0] % WARP == 0
-        """Whether the threads of each warp are 32 that follow each other along x."""
+        self.has_whole_warps = geometry.has_whole_warps
         self.splits: list[tuple[Role, Role]] = []
         """For each outermost branch that parts the block between two warps: the lower threads, and the rest."""
         if geometry.threads and self.has_whole_warps:

@@ -31,6 +31,8 @@ class Scope(enum.IntEnum):
     GRID = enum.auto()
     STREAM = enum.auto()
     """The kernels before this one too."""
+    SYSTEM = enum.auto()
+    """Also what runs beside this kernel: other streams, other cards and the host."""
 
 
 class Queue(enum.Enum):
@@ -73,6 +75,8 @@ class Traits:
     """Its result depends on the order in which threads arrive."""
     differs_each_time: bool = False
     """Each call changes what the next one returns."""
+    prints: bool = False
+    """The user sees that it ran, even if the kernel then traps."""
     has_slow_path: bool = False
     """Its machine code has a branch."""
     uses_tensor_cores: bool = False
@@ -92,6 +96,8 @@ ANYTHING = Traits(
     may_trap=True,
     may_stall=True,
     sees_block_shape=True,
+    differs_each_time=True,
+    prints=True,
     has_slow_path=True,
     is_opaque=True,
 )

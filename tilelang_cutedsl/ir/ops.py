@@ -116,7 +116,7 @@ for _bits in (32, 64, 128, 256):
     _enter(Traits((_READ,), _bits // 8), *_spelt("tl.ldg{0} tl.lds{0}", [_bits]))
     _enter(Traits((_WRITE,), _bits // 8), *_spelt("tl.stg{0} tl.sts{0}", [_bits]))
 _enter(Traits((_READ_AT,), None), "tl.__ldg")
-_enter(Traits((_WRITE, _NO, _READ_AT), None), "tirx.ptx_ldg32")
+_enter(Traits((_WRITE, _NO, _READ_AT), 4), "tirx.ptx_ldg32")
 _enter(Traits((_READ,), None), "tl.any_of", "tl.all_of", "tl::Any", "tl::All", "own.pick")
 _enter(Traits((_UPDATE,), None), "own.put")
 _enter(Traits((_READ,), None, has_state=True), "own.load_now")
@@ -130,15 +130,17 @@ _enter(Traits(has_state=True, awaits=Queue.COPY), "tirx.ptx_wait_group")
 # Atomics
 
 
-def _atomic(use: Use, lanes: int = 1, races: bool = False) -> Entry:
+def _atomic(use: Use, lanes: int = 1, races: bool = False, orders: Scope = Scope.GRID) -> Entry:
+    """The vector forms may take their operand through a pointer. To the others a pointer is a value, which escapes."""
+
     def entry(call: Call) -> Traits:
         count = max([lanes, *(operand.dtype.lanes for operand in call.args[1:2])])
         width = count * _element_bits(call.args[0]) // 8
         return Traits(
-            (use, _READ),
+            (use, _READ) if lanes > 1 else (use,),
             width,
             has_state=True,
-            orders=Scope.GRID,
+            orders=orders,
             races=races,
             differs_each_time=races and use == _UPDATE,
         )
@@ -150,8 +152,10 @@ for _name, _lanes in {"add": 1, "addx2": 2, "addx4": 4, "max": 1, "min": 1, "or"
     _enter(_atomic(_UPDATE, _lanes), f"tl.atomic_{_name}_elem_op", f"Atomic{_name.capitalize()}")
     _enter(_atomic(_UPDATE, _lanes, races=True), f"tl.atomic_{_name}_ret_elem_op", f"Atomic{_name.capitalize()}Ret")
 _CUDA_ATOMICS = ("CAS", "Add", "Sub", "Exch", "Max", "Min", "Inc", "Dec", "And", "Or", "Xor")
-_enter(_atomic(_UPDATE, races=True), *_spelt("atomic{}{}", _CUDA_ATOMICS, ("", "_block", "_system")))
-_enter(_atomic(_READ, races=True), "tl.atomic_load_elem_op", "AtomicLoad")
+_enter(_atomic(_UPDATE, races=True), *_spelt("atomic{0} atomic{0}_block", _CUDA_ATOMICS))
+_enter(_atomic(_UPDATE, races=True, orders=Scope.SYSTEM), *_spelt("atomic{}_system", _CUDA_ATOMICS))
+# A flag that a kernel watches may be another kernel's, or the host's.
+_enter(_atomic(_READ, races=True, orders=Scope.SYSTEM), "tl.atomic_load_elem_op", "AtomicLoad")
 _enter(_atomic(_WRITE), "tl.atomic_store_elem_op", "AtomicStore")
 
 # Threads. Kernels lean on a shuffle or a vote to order a warp's accesses, though PTX does not promise that.
@@ -192,14 +196,18 @@ _enter(_barrier(Scope.BLOCK), *_spelt("__syncthreads_{0} tl.syncthreads_{0}", ("
 _enter(_barrier(Scope.BLOCK), "tl.named_barrier_arrive", "tl::__named_barrier_arrive")
 _enter(_barrier(Scope.CLUSTER), *_spelt("tl.cluster_{0} tl::cluster_{0}", ("arrive", "arrive_relaxed", "wait", "sync")))
 _enter(_barrier(Scope.GRID), "tl.sync_grid")
-_enter(Traits(has_state=True, orders=Scope.GRID), *_spelt("__threadfence{}", ("_block", "_cluster", "", "_system")))
+_enter(Traits(has_state=True, orders=Scope.GRID), *_spelt("__threadfence{}", ("_block", "_cluster", "")))
+_enter(Traits(has_state=True, orders=Scope.SYSTEM), "__threadfence_system")
 _enter(Traits(has_state=True, orders=Scope.STREAM, may_stall=True), "tl.pdl_sync", "cudaGridDependencySynchronize")
 _enter(_STATEFUL, "tl.pdl_trigger", "cudaTriggerProgrammaticLaunchCompletion")
 _enter(Traits(sees_block_shape=True), *_spelt("tl.get_{}", ("lane_idx", "warp_idx", "warp_idx_sync", "warp_group_idx")))
 _enter(
     Traits(sees_block_shape=True), "tl.block_rank_in_cluster", "tl::block_rank_in_cluster", "own.swizzled_block_index"
 )
-_enter(Traits(sees_block_shape=True), "own.packed_block_index")
+_enter(
+    lambda call: Traits(sees_block_shape=True, convergent=Scope.WARP if call.annotations else Scope.THREAD),
+    "own.packed_block_index",
+)
 _enter(Traits(has_state=True, convergent=Scope.WARP, sees_block_shape=True), "tl.tl_shuffle_elect")
 _enter(Traits(has_state=True, convergent=Scope.WARPGROUP, may_stall=True), "tl.set_max_nreg")
 _enter(_PURE, "tl.no_set_max_nreg", "tl.annotate_producer_reg_dealloc", "tl.annotate_consumer_reg_alloc")
@@ -208,12 +216,12 @@ _enter(_PURE, "tl.no_set_max_nreg", "tl.annotate_producer_reg_dealloc", "tl.anno
 
 _ON_BARRIER = Traits((_UPDATE_AT,), None, has_state=True, orders=Scope.CLUSTER)
 _enter(_ON_BARRIER, "tirx.ptx_init_barrier_thread_count", "tl::mbarrier_init", "tl::mbarrier_try_wait")
-_enter(_ON_BARRIER, "tirx.ptx_arrive_barrier_expect_tx", "tl::mbarrier_arrive_expect_tx")
 _enter(_ON_BARRIER, "tl.mbarrier_expect_tx", "tl::mbarrier_expect_tx", "tl.tcgen05_mma_arrive")
 _enter(_ON_BARRIER, "tirx.ptx_cp_async_barrier", "tl.ptx_cp_async_barrier_noinc")
 _enter(_ON_BARRIER, "tl::mbarrier_cp_async_arrive", "tl::mbarrier_cp_async_arrive_noinc")
 _ARRIVAL = replace(_ON_BARRIER, releases=True)
 _enter(_ARRIVAL, "tirx.ptx_arrive_barrier", "tl.ptx_arrive_cluster_barrier", "tl::mbarrier_arrive")
+_enter(_ARRIVAL, "tirx.ptx_arrive_barrier_expect_tx", "tl::mbarrier_arrive_expect_tx")
 _enter(replace(_ON_BARRIER, may_stall=True, awaits=Queue.BULK_LOAD), "tl.mbarrier_wait_parity", "tl::mbarrier_wait")
 _enter(Traits(has_state=True, orders=Scope.CLUSTER), "tl.ptx_fence_barrier_init", "tl::fence_barrier_init")
 _enter(Traits(has_state=True, orders=Scope.GRID), "tl.fence_proxy_async", "tl::fence_proxy_async")
@@ -241,8 +249,10 @@ _enter(_STATEFUL, "tl.tma_store_arrive", "tl::tma_store_arrive")
 _enter(Traits(has_state=True, orders=Scope.GRID, awaits=Queue.BULK_STORE), "tl.tma_store_wait")
 _enter(Traits((_NO,), has_state=True), "tl.prefetch_tma_descriptor", "tl::prefetch_tma_descriptor")
 _enter(Traits((_WRITE_AT,), None, has_state=True, orders=Scope.CLUSTER), "tl.ptx_cluster_store")
-_enter(_bulk(Queue.BULK_STORE, _WRITE_AT, _UPDATE_AT), "tl.clc_try_cancel", "tl.clc_try_cancel_multicast")
-_enter(Traits((_READ_AT,), races=True), "tl.clc_is_canceled", *_spelt("tl.clc_get_first_ctaid_{}", "xyz"))
+_CANCELLING = replace(_bulk(Queue.BULK_STORE, _WRITE_AT, _UPDATE_AT), sees_block_shape=True)
+_enter(_CANCELLING, "tl.clc_try_cancel", "tl.clc_try_cancel_multicast")
+_CANCELLED = Traits((_READ_AT,), races=True, sees_block_shape=True)
+_enter(_CANCELLED, "tl.clc_is_canceled", *_spelt("tl.clc_get_first_ctaid_{}", "xyz"))
 
 # Tensor cores. A descriptor keeps its tile's address, and a product reads the tile through it.
 
@@ -302,9 +312,10 @@ _enter(Traits((_NO,), has_state=True, differs_each_time=True), "tl.rng_rand", "t
 _CHECK = Traits(has_state=True, may_trap=True, has_slow_path=True)
 _enter(_CHECK, "tl.device_assert", "tl.device_assert_with_msg", "assert", "device_assert", "device_assert_with_msg")
 _enter(_CHECK, "__trap")
-_PRINT = Traits(has_state=True, sees_block_shape=True, has_slow_path=True)
+_PRINT = Traits(has_state=True, sees_block_shape=True, prints=True, has_slow_path=True)
 _enter(_PRINT, "debug_print_msg", "debug_print_var", "debug_print_buffer_value", "printf")
-_enter(Traits(has_state=True, may_stall=True), "__nanosleep", "clock", "clock64", "cute::arch::clock64")
+_enter(Traits(has_state=True, may_stall=True), "__nanosleep")
+_enter(Traits(has_state=True, may_stall=True, differs_each_time=True), "clock", "clock64", "cute::arch::clock64")
 _enter(ANYTHING, "own.imported_call", "cute_jit")
 _enter(replace(ANYTHING, width=None), "own.cuda_kernel")  # a kernel's whole body: its CUDA source, then its parameters
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections import ChainMap
+from collections.abc import Iterator
 from typing import Any
 
 from tilelang_cutedsl.errors import Location
@@ -30,15 +32,16 @@ def parse(text: str, file: str = "<ir>") -> Module:
     kernels, host, imported = [], Host("main"), ""
     for node in ast.parse(text, file).body:
         reader = _Parser(file)
-        match node:
-            case ast.FunctionDef(decorator_list=[decorator]) if _callee(decorator) == "kernel":
-                kernels.append(reader.kernel(node))
-            case ast.FunctionDef(decorator_list=[decorator]) if _callee(decorator) == "host":
-                host = reader.host(node)
-            case ast.Expr(ast.Call(ast.Name("imported_source"), [ast.Constant(str(source))])):
-                imported = source
-            case _:
-                raise reader.fault(node, "expected a @kernel, a @host or imported_source(...)")
+        with reader.blaming(node):
+            match node:
+                case ast.FunctionDef(decorator_list=[decorator]) if _callee(decorator) == "kernel":
+                    kernels.append(reader.kernel(node))
+                case ast.FunctionDef(decorator_list=[decorator]) if _callee(decorator) == "host":
+                    host = reader.host(node)
+                case ast.Expr(ast.Call(ast.Name("imported_source"), [ast.Constant(str(source))])):
+                    imported = source
+                case _:
+                    raise reader.fault(node, "expected a @kernel, a @host or imported_source(...)")
     return Module(host, tuple(kernels), imported)
 
 
@@ -72,6 +75,14 @@ class _Parser:
 
     def fault(self, node: Any, message: str) -> SyntaxError:
         return SyntaxError(f"{message}: {ast.unparse(node).splitlines()[0]}", (self._file, node.lineno, 1, None))
+
+    @contextlib.contextmanager
+    def blaming(self, node: ast.stmt) -> Iterator[None]:
+        """For the forms whose parts are missing, unknown or of the wrong kind."""
+        try:
+            yield
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise self.fault(node, f"malformed ({error})") from None
 
     def kernel(self, function: ast.FunctionDef) -> Kernel:
         params = [
@@ -129,9 +140,12 @@ class _Parser:
 
     def _block(self, body: list[ast.stmt]) -> n.Block:
         self._vars = self._vars.new_child()
-        block = tuple(self._stmt(node) for node in body if not isinstance(node, ast.Pass))
+        block = []
+        for node in body:
+            with self.blaming(node):
+                block += [] if isinstance(node, ast.Pass) else [self._stmt(node)]
         self._vars = self._vars.parents
-        return block
+        return tuple(block)
 
     def _stmt(self, node: ast.stmt) -> n.Stmt:
         at = Location(self._file, node.lineno)
@@ -147,16 +161,16 @@ class _Parser:
                 return n.Store(self._var(buffer), self._expr(index), self._expr(source), location=at)
             case ast.If(test, then, otherwise):
                 return n.If(self._expr(test), self._block(then), self._block(otherwise), location=at)
-            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_, _, _] as bounds) as header, body):
+            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_, _, _] as bounds) as header, body, []):
                 start, stop, step = map(self._expr, bounds)
                 self._vars = self._vars.new_child()
                 counter = self._define(name, start.dtype)
                 loop = n.For(counter, start, stop, step, self._block(body), **self._fields(header), location=at)
                 self._vars = self._vars.parents
                 return loop
-            case ast.While(test, body):
+            case ast.While(test, body, []):
                 return n.While(self._expr(test), self._block(body), location=at)
-            case ast.Break() | ast.Continue() | ast.Return():
+            case ast.Break() | ast.Continue() | ast.Return(None):
                 return n.Jump(_JUMPS[type(node)], location=at)
             case ast.Expr(ast.Call(ast.Name("attribute"), [key, source])):
                 return n.Attr(ast.literal_eval(key), self._expr(source), location=at)

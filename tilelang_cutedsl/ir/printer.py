@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import keyword
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -207,7 +208,7 @@ class _Printer:
         """The result's type stands in square brackets."""
         result = "" if call.dtype == VOID else f"[{call.dtype}]"
         notes = [f"**{dict(call.annotations)!r}"] * bool(call.annotations)
-        if all(key.isidentifier() and key != "template" for key in call.annotations):
+        if all(key.isidentifier() and key not in ("template", *keyword.kwlist) for key in call.annotations):
             notes = [f"{key}={value!r}" for key, value in call.annotations.items()]
         arguments = [*map(self._expr, call.args), *self._options(call, "template"), *notes]
         if call.is_extern:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -65,7 +66,7 @@ def is_same(a: Node, b: Node) -> bool:
     """Whether two expressions are spelt alike, with the same variables."""
 
     def label(node: Node) -> object:
-        fields = {name: value for name, value in vars(node).items() if name not in node.CHILDREN}
+        fields = {name: _exactly(value) for name, value in vars(node).items() if name not in node.CHILDREN}
         return node if isinstance(node, Var) else (type(node), fields, len([*children(node)]))
 
     return [*map(label, walk(a))] == [*map(label, walk(b))]
@@ -74,9 +75,16 @@ def is_same(a: Node, b: Node) -> bool:
 def updated(node: T, **changes: Any) -> T:
     """As `dataclasses.replace`, but `node` itself if it has those values already."""
     fields = vars(node)
-    if all(fields[name] == value for name, value in changes.items()):
+    if all(_exactly(fields[name]) == _exactly(value) for name, value in changes.items()):
         return node
     return _copy(node, changes)
+
+
+def _exactly(value: object) -> object:
+    """Python's `==` confuses 0.0 with -0.0, and 1 with True. And it finds no NaN equal to itself."""
+    if isinstance(value, float):
+        return struct.pack("d", value)
+    return repr(value) if isinstance(value, bool) else value
 
 
 def _copy(node: T, changes: Mapping[str, Any]) -> T:

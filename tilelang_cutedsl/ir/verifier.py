@@ -20,6 +20,8 @@ def verify(module: Module, *, is_legal: bool = True) -> None:
     for kernel in module.kernels:
         _Verifier(kernel, is_legal).block(kernel.body, 0, False)
     for launch in module.launches():
+        if all(kernel.name != launch.kernel for kernel in module.kernels):
+            raise BrokenModuleError(f"there is no kernel {launch.kernel!r} to launch")
         wanted = [param.var.dtype for param in module.kernel(launch.kernel).params]
         if len(wanted) != len(launch.args) or (len(launch.grid), len(launch.block)) != (3, 3):
             raise BrokenModuleError(f"a launch of {launch.kernel!r} does not fit its {len(wanted)} parameters")

@@ -1,7 +1,7 @@
 """A tensor that reaches one kernel by two ways is not `restrict` there, if the kernel writes it by either.
 
-The ways may be a pointer and a tensor map, or two views that the host makes. Otherwise a load could go through the
-read-only cache, or stay in a register, and miss the kernel's own write.
+The ways may be a pointer, a tensor map, a view that the host makes, or an address passed as a number. Otherwise a load
+could go through the read-only cache, or stay in a register, and miss the kernel's own write.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.launches import Origins, parameter_usage
 from tilelang_cutedsl.passes.base import Context, Level, required
-from tilelang_cutedsl.support.dtypes import HANDLE
+from tilelang_cutedsl.support.dtypes import BOOL
 
 
 @required("shared-tensors", Level.MODULE)
@@ -20,7 +20,7 @@ def unrestrict_shared_tensors(module: ir.Module, context: Context) -> ir.Module:
     origins = Origins(module.host)
     for launch in module.launches():
         context.kernel = launch.kernel
-        pointers = [(position, origins.of(arg)) for position, arg in enumerate(launch.args) if arg.dtype == HANDLE]
+        pointers = [(position, origins.of(arg)) for position, arg in enumerate(launch.args) if arg.dtype != BOOL]
         pairs = [(i, j) for (i, one), (j, other) in itertools.combinations(pointers, 2) if one & other]
         usage = parameter_usage(context.facts, context.target) if pairs else []
         shared = {position for pair in pairs if any(usage[each].written for each in pair) for position in pair}

@@ -21,11 +21,18 @@ def fence_stage_releases(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     return ir.updated(kernel, body=_Fencer(context).block(kernel.body, False)[0])
 
 
+def _finishes_reads(call: ir.Call) -> bool:
+    """A storage barrier for a warp is no instruction at all."""
+    return call.op in _FENCES or (call.op == "tirx.tvm_storage_sync" and ir.traits(call).orders >= ir.Scope.BLOCK)
+
+
 class _Fencer:
     def __init__(self, context: Context) -> None:
         self._context, self._asynchrony = context, context.facts.asynchrony
         written = self._asynchrony.written_by(ir.Queue.BULK_LOAD)
         self._stages = {ELSEWHERE, *(buffer for buffer in written if is_shared(buffer) and not is_barrier(buffer))}
+        self._jumps_while_reading = False
+        """Whether the innermost loop has a `break` or `continue` that a load may be under way at."""
 
     def block(self, block: ir.Block, is_reading: bool) -> tuple[ir.Block, bool]:
         """The block with its fences, and whether a load may still be under way at its end."""
@@ -37,18 +44,27 @@ class _Fencer:
                     self._context.applied("a fence finishes the reads of a stage before its release", stmt.location)
                     result.append(ir.Evaluate(ir.Call(VOID, _FENCES[0]), location=stmt.location))
                     is_reading = False
-                case ir.Evaluate(value=ir.Call(op=op)) if op in (*_FENCES, "tirx.tvm_storage_sync"):
+                case ir.Evaluate(value=ir.Call() as call) if _finishes_reads(call):
                     is_reading = False
+                case ir.Jump(kind="break" | "continue"):
+                    self._jumps_while_reading |= is_reading
                 case ir.If():
                     (then, one), (otherwise, other) = (self.block(side, is_reading) for side in ir.blocks(stmt))
                     stmt, is_reading = ir.updated(stmt, then=then, otherwise=otherwise), one or other
                 case ir.For() | ir.While():
-                    body, at_end = self.block(stmt.body, is_reading)
+                    body, at_end = self._turn(stmt.body, is_reading)
                     if at_end and not is_reading:  # the next turn starts with those loads under way
-                        body, _ = self.block(stmt.body, True)
+                        body, _ = self._turn(stmt.body, True)
                     stmt, is_reading = ir.updated(stmt, body=body), is_reading or at_end
             result.append(stmt)
         return tuple(result), is_reading
+
+    def _turn(self, body: ir.Block, is_reading: bool) -> tuple[ir.Block, bool]:
+        """As `block`, where a jump may also end the turn."""
+        outer, self._jumps_while_reading = self._jumps_while_reading, False
+        body, at_end = self.block(body, is_reading)
+        at_end, self._jumps_while_reading = at_end or self._jumps_while_reading, outer
+        return body, at_end
 
     def _reads_a_stage(self, value: ir.Expr) -> bool:
         return not self._stages.isdisjoint(self._asynchrony.own_reads(value))

@@ -125,7 +125,7 @@ class _Namer:
             values.append(self._expression(value, part_role, copies))
             if len(self._bindings) > position:
                 for earlier in reversed(range(len(values) - 1)):
-                    if values[earlier].CHILDREN:
+                    if _is_computed(values[earlier]):
                         values[earlier] = self._bind(values[earlier], parts[earlier].role, position)
         replacements = iter(values)
         return (
@@ -138,6 +138,11 @@ class _Namer:
         name = ir.Var(value.dtype, "offset" if role == "index" else "term")
         self._bindings.insert(position, ir.Bind(name, value))
         return name
+
+
+def _is_computed(value: ir.Expr) -> bool:
+    """A cast of a constant stays in its place, where an op may need a constant."""
+    return bool(value.CHILDREN) and any(isinstance(node, ir.Var) for node in ir.walk(value))
 
 
 def _passes_its_role_on(node: ir.Node) -> bool:

@@ -19,11 +19,14 @@ _WORD_LANES = 8
 @optional("whole-words")
 def widen_whole_words(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     definitions = context.facts.definitions.values()
-    arrays = {each.var for each in definitions if isinstance(each, ir.Alloc) and _holds_words_of_nibbles(each)}
+    arrays = {each.var: each.size for each in definitions if isinstance(each, ir.Alloc) and _holds_nibbles(each.var)}
 
     def widen(node: ir.Cast) -> ir.Expr:
         load = node.value
         if not isinstance(load, ir.Load) or node.rounding or load.buffer not in arrays or not _gains(node, load):
+            return node
+        if (size := arrays[load.buffer]) is None or size % _WORD_LANES:
+            context.declined(f"`{load.buffer.name}` ends within a word")
             return node
         if load.index.dtype.lanes > 1 or not context.facts.loops.becomes_constant(load.index):
             context.declined(f"an index into `{load.buffer.name}` is not known once loops are unrolled")
@@ -36,10 +39,8 @@ def widen_whole_words(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     return context.facts.rewritten(ir.Cast, widen) if arrays else kernel
 
 
-def _holds_words_of_nibbles(alloc: ir.Alloc) -> bool:
-    var = alloc.var
-    is_nibbles = var.scope == "local" and var.pointee is not None and var.pointee.bits == 4
-    return is_nibbles and alloc.size is not None and alloc.size % _WORD_LANES == 0
+def _holds_nibbles(array: ir.Var) -> bool:
+    return array.scope == "local" and array.pointee is not None and array.pointee.bits == 4
 
 
 def _gains(cast: ir.Cast, load: ir.Load) -> bool:

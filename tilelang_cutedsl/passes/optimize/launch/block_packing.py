@@ -3,7 +3,8 @@
 A GPU starts blocks at a fixed rate and keeps only 32 on each SM, which bounds a kernel that gives each token a warp.
 Here `threadIdx.y` tells the packed blocks apart. A small grid is left unpacked at launch, to reach every SM.
 
-Precondition: no op looks beyond its warp, except that a barrier over a one-warp block becomes that warp's own.
+Precondition: no op looks beyond its warp, except that a barrier over a one-warp block becomes that warp's own. And
+nothing depends on where dynamic shared memory starts, as the swizzle of a bulk copy does.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from dataclasses import replace
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis import Facts
-from tilelang_cutedsl.analysis.aliases import ELSEWHERE, is_private
+from tilelang_cutedsl.analysis.aliases import ELSEWHERE, is_private, is_shared
 from tilelang_cutedsl.analysis.loops import turns
 from tilelang_cutedsl.passes.base import Context, Knob, Level, optional
 from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, I32, I64, U8, VOID
@@ -76,6 +77,10 @@ def _obstacle(facts: Facts, threads: int, most: int, target: Target) -> str | No
             return f"`{call.op}` looks beyond its warp"
         if traits.uses_tensor_cores:
             return "it uses tensor cores, so starting it is a small part of its time"
+        if traits.starts in (ir.Queue.BULK_LOAD, ir.Queue.BULK_STORE):
+            return "a bulk copy may need shared memory to start where it does"
+    if any(map(is_shared, facts.aliases.escaped)):
+        return "an address in shared memory becomes a number"
     buffers = [each.var for each in facts.definitions.values() if isinstance(each, ir.Alloc)]
     if not all(is_private(buffer) or buffer.scope == "shared.dyn" for buffer in buffers):
         return "it has static shared memory"
@@ -140,7 +145,9 @@ def _packed(module: ir.Module, facts: Facts, most: int, target: Target) -> ir.Mo
     module = module.with_launches(
         kernel.name, lambda old: (*prelude, regrouped(replace(old, grid=(blocks, *old.grid[1:])), most))
     )
-    return module.with_kernel(replace(module.kernel(kernel.name), body=_packed_body(facts, limit)))
+    fewest = max(1, kernel.min_blocks_per_sm // most)  # so that a thread may have as many registers as before
+    packed = replace(module.kernel(kernel.name), body=_packed_body(facts, limit), min_blocks_per_sm=fewest)
+    return module.with_kernel(packed)
 
 
 def _packed_body(facts: Facts, limit: ir.Expr) -> ir.Block:

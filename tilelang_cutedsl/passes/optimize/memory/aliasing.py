@@ -21,8 +21,8 @@ def promise_no_aliasing(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         readonly, name = not effects.is_written(param.var), param.var.name
         if not param.restrict:
             obstacle = "may overlap another tensor"
-        elif effects.whole.orders is ir.Scope.STREAM:
-            obstacle = "may change until the kernel has waited for the previous one"
+        elif effects.whole.orders >= ir.Scope.STREAM:
+            obstacle = "may be changed by something outside the kernel, which the kernel waits for"
         elif not readonly and effects.may_be_shared_between_threads(param.var):
             obstacle = "is written, and threads may pass values through it"
         else:

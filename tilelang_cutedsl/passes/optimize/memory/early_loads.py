@@ -2,7 +2,8 @@
 
 Neither LLVM nor ptxas moves a load above a branch. An assertion is one, and IEEE division and square root hide one.
 
-Precondition: a load keeps its conditions, and nothing that it passes can change its address or what it reads.
+Precondition: a load keeps its conditions, and nothing that it passes can change its address or what it reads. An
+assertion that moves with the loads passes no print.
 """
 
 from __future__ import annotations
@@ -75,6 +76,8 @@ class _Scheduler:
         early, late = LoadMover(run, self._tensors, self._facts, self._room // 4).split(after_branch)
         if early:
             self._context.applied("loads start above a branch", run[0].location)
+        else:
+            self._context.declined("the loads below a branch cannot pass what precedes them", run[0].location)
         if self._effects.of(early).may_trap and isinstance(first := late[0], (ir.Bind, ir.Store)):
             # Only the assertion that has now moved kept this load from sliding down to its use.
             late = (replace(first, value=pinned(first.value, self._tensors)), *late[1:])

@@ -44,7 +44,7 @@ class LoadMover:
         self._bound = {node.var for node in self._inside if isinstance(node, ir.Bind)}
         self._stored_so_far: set[ir.Var] = set()
         self._loop: ir.For | None = None
-        self._is_blocked = False
+        self._is_blocked = self._has_printed = False
         self._arrays: list[ir.Alloc] = []
         self.ran_out_of_room = False
 
@@ -59,7 +59,7 @@ class LoadMover:
         for position, stmt in enumerate(block):
             if self._is_blocked:
                 late.append(stmt)
-            elif self._loop is None and self._is_early_assertion(stmt):
+            elif self._loop is None and not self._has_printed and self._is_early_assertion(stmt):
                 early.append(stmt)
             else:
                 late.append(stmt if position < first else self._statement(stmt, early))
@@ -67,6 +67,7 @@ class LoadMover:
                 effects = self._effects.of(late[-1])
                 self._is_blocked = self._is_blocked or effects.may_trap or not can_be_passed(effects)
                 self._stored_so_far |= effects.writes
+                self._has_printed |= any(op.prints for op in effects.ops)
         return without_unused(tuple(early), self._facts), tuple(late)
 
     def _statement(self, stmt: ir.Stmt, early: list[ir.Stmt]) -> ir.Stmt:
@@ -82,6 +83,8 @@ class LoadMover:
                 self._loop, self._defined = None, defined
                 early += [replace(stmt, body=loads, unroll=True)] if loads else []
                 return replace(stmt, body=rest, unroll=True) if loads else stmt
+            case ir.Bind() if is_pointer(stmt.value):  # the analyses would not know where a copy of it points
+                return stmt
             case ir.Bind() if self._loop and not self._global_loads(stmt) and self._is_known_early(stmt.value):
                 self._defined.discard(stmt.var)
                 early.append(stmt)

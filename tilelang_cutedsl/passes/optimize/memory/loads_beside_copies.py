@@ -24,9 +24,8 @@ def overlap_loads_with_copies(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     facts = context.facts
     if not any(ir.traits(call).awaits is ir.Queue.COPY for call in facts.calls):
         return kernel
-    constant = {
-        param.var for param in kernel.params if param.var.scope == "global" and facts.effects.is_constant(param)
-    }
+    tensors = {param.var for param in kernel.params if param.var.scope == "global"}
+    constant = {param.var for param in kernel.params if param.var in tensors and facts.effects.is_constant(param)}
 
     def visit(node: Any) -> Any:
         if not isinstance(node, (ir.Kernel, ir.For, ir.While)) or not _waits(node.body):
@@ -35,8 +34,12 @@ def overlap_loads_with_copies(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         for position, stmt in enumerate(body):
             match stmt:
                 case ir.Bind(var=target) | ir.Store(buffer=ir.Var(scope="local" | "local.var") as target):
-                    value = pinned(stmt.value, constant)
-                    if value is not stmt.value and _waits(_until_use(body, position, {target}, facts)):
+                    loads = pinned(stmt.value, tensors) is not stmt.value
+                    if not loads or not _waits(_until_use(body, position, {target}, facts)):
+                        continue
+                    if (value := pinned(stmt.value, constant)) is stmt.value:
+                        context.declined(f"`{target.name}` is loaded from a tensor that may change", stmt.location)
+                    else:
                         context.applied(f"the load of `{target.name}` stays above a wait for copies", stmt.location)
                         body[position] = replace(stmt, value=value)
         return ir.updated(node, body=tuple(body))
@@ -60,6 +63,8 @@ def _with_late_casts(block: ir.Block, context: Context) -> list[ir.Stmt]:
                             f"the cast of `{load.buffer.name}` moves below a wait for copies", stmt.location
                         )
                         body.insert(position + len(passed), body.pop(position))
+                    elif _waits(tuple(body[position:])):
+                        context.declined(f"the cast of `{load.buffer.name}` is needed before the wait", stmt.location)
     return body
 
 

@@ -45,6 +45,8 @@ def _pipeline(loop: ir.For, context: Context) -> ir.For | ir.Block:
             counted = _with_counters(loop, int(start))
             if len(counted) > 1:
                 context.applied("the stage and its phase are counted", loop.location)
+            else:
+                context.declined("the stage costs no division, or the dividend may be negative", loop.location)
             return counted
     context.declined("the loop does not count in ones from a constant", loop.location)
     return loop

@@ -2,7 +2,8 @@
 
 Running both sides and selecting costs less than a warp that diverges, and LLVM gives up on all but the simplest.
 
-Precondition: each side only computes, and touches elements that surely exist in arrays of the thread's own.
+Precondition: each side only computes, and touches elements that surely exist in arrays of the thread's own, which
+no product may be using.
 """
 
 from __future__ import annotations
@@ -41,6 +42,8 @@ def predicate_short_branches(kernel: ir.Kernel, context: Context) -> ir.Kernel:
             return ir.rewrite(stmt, mark)
         if isinstance(stmt, ir.If) and cost < _EXPENSIVE:
             context.declined(f"the branch has {cost} operations, and {most} is the most", stmt.location)
+        elif isinstance(stmt, ir.If):
+            context.declined("a branch does more than move a few values between registers")
         if isinstance(stmt, ir.Bind) and stmt.var.dtype == BOOL:
             return ir.rewrite(stmt, eager)
         return ir.map_blocks(stmt, lambda block: ir.map_block(block, visit))
@@ -85,6 +88,8 @@ class _Costs:
     def _is_register(self, access: ir.Load | ir.Store, dtype: object) -> bool:
         match self._facts.definitions.get(access.buffer):
             case ir.Alloc(var=ir.Var(scope="local" | "local.var"), size=int(size)) if dtype == access.buffer.pointee:
-                index = access.index
-                return self._facts.loops.is_fixed(index) and self._facts.ranges.of(index).is_within(Range(0, size - 1))
+                facts, index = self._facts, access.index
+                if not facts.loops.is_fixed(index) or access.buffer in facts.asynchrony.lent:
+                    return False
+                return facts.ranges.of(index).is_within(Range(0, size - 1)) and not facts.ranges.may_be_undefined(index)
         return False
