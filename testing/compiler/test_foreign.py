@@ -11,6 +11,7 @@ import pytest
 import tilelang.language as T
 from support import foreign_kernels
 from support.compiling import built, emitted, run_on_cpu
+from support.releases import is_before
 
 import tilelang_cutedsl
 from tilelang_cutedsl.device.foreign import nvcc, nvrtc
@@ -177,7 +178,7 @@ def test_flags_reach_the_c_and_ptxas():
     fast = built(func, compile_flags=[define, "--use_fast_math", "-lineinfo", "-Xptxas=--register-usage-level=10"])
     assert "div.approx.ftz" in fast.ptx and b"-regUsageLevel 10" in fast.cubin
     assert ".func" not in fast.ptx
-    assert Path(__file__).name in disassemble(fast.cubin)
+    assert Path(__file__).name in disassemble(fast.cubin) or is_before("0.1.13")  # whose statements have no lines
 
 
 def test_fusing_can_be_switched_off():

@@ -17,9 +17,10 @@ from cutlass._mlir.passmanager import PassManager
 from cutlass.cute.runtime import make_fake_compact_tensor
 from cutlass.cutlass_dsl import CuTeDSL
 
-from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.compat import jit_link, versions
+from tilelang_cutedsl.compat.jit_link import LinkError
 
-__all__ = ["cute", "cutlass", "ir", "llvm", "make_fake_compact_tensor"]
+__all__ = ["LinkError", "cute", "cutlass", "ir", "llvm", "make_fake_compact_tensor"]
 
 _IS_4_8 = versions.numbers(cutlass.__version__) < versions.numbers("4.9")
 
@@ -119,18 +120,18 @@ class Build(NamedTuple):
         return (self.folder / f"kernel.{self.arch}.ptx").read_text(errors="replace").rstrip("\0")
 
     @property
+    def cubin_file(self) -> Path:
+        return self.folder / f"kernel.{self.arch}.cubin"
+
+    @property
     def cubin(self) -> bytes:
-        return (self.folder / f"kernel.{self.arch}.cubin").read_bytes()
+        return self.cubin_file.read_bytes()
 
 
 class Compiled(NamedTuple):
     symbols: tuple[str, ...]
     """The kernels' names in the cubin, in the order that they are launched."""
     module: Any
-
-
-class LinkError(Exception):
-    """Its text is the linker's log."""
 
 
 def compile_launch(launch: Callable[..., None], fakes: Sequence[Any], build: Build, *, for_linking: bool) -> Compiled:
@@ -159,6 +160,8 @@ def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None
     When it links, the DSL hands ptxas all its options as one word, so they go in a file. It also keeps the PTX to
     itself, but with line info ptxas copies that into the cubin.
     """
+    if _IS_4_8:
+        return _link_outside(compiled, library, build, lto=lto)
     library_file = build.folder / ("imported.ltoir" if lto else "imported.cubin")
     library_file.write_bytes(library)
     options_file = build.folder / "ptxas_options.txt"
@@ -166,9 +169,52 @@ def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None
     options = {
         **_shared_options(build),
         "l": f"'{library_file}'",
-        **({} if lto or _IS_4_8 else {"rdc": "true"}),
+        "rdc": str(not lto).lower(),
         "ptx-options": f"'--options-file={options_file}'",
     }
+    return _make_binary(compiled, options)
+
+
+def _link_outside(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None:
+    jit_link.require((cutlass.CUDA_VERSION.major, cutlass.CUDA_VERSION.minor))
+    ptxas_options = [*build.ptxas_options, "--generate-line-info"]
+    if lto:
+        _mark_kernels_used(compiled)
+        options = {**_shared_options(build), "nvvm-options": f"'{' '.join([*build.nvvm_options, '-gen-lto'])}'"}
+        # The DSL saves what NVVM gives it as the PTX, and only then fails to assemble it.
+        saved = build.folder / f"own.{build.arch}.ptx"
+        try:
+            _make_binary(compiled, {**options, "dump-ptx-path": f"'{build.folder / 'own'}'"})
+        except LinkError:
+            if not saved.exists():
+                raise
+        own = saved.read_bytes() + b"\0"  # It takes the last byte, which only pads a word, for the end of a text.
+        saved.unlink()
+    else:
+        _make_binary(compiled, {**_shared_options(build), "ptx-options": f"'{' '.join(ptxas_options)} --compile-only'"})
+        own = build.cubin
+    # The DSL's LLVM is newer than the one that the linker would choose for cards before Blackwell.
+    link_options = [f"-arch={build.arch}", "-O3", *["-nvvm-version=nvvm-latest"] * lto]
+    link_options += [*["-lineinfo"] * build.line_info, *(f"-Xptxas={each}" for each in ptxas_options)]
+    build.cubin_file.write_bytes(jit_link.link([own, library], link_options, lto=lto))
+
+
+def _mark_kernels_used(compiled: Compiled) -> None:
+    """Or the linker drops them."""
+    (kernels,) = (op for op in compiled.module.body.operations if op.operation.name == "gpu.module")
+    with compiled.module.context, ir.Location.unknown():
+        addresses = ir.Type.parse(f"!llvm.array<{len(compiled.symbols)} x ptr>")
+        with ir.InsertionPoint.at_block_begin(kernels.regions[0].blocks[0]):
+            used = llvm.GlobalOp(addresses, "llvm.used", ir.Attribute.parse("#llvm.linkage<appending>"))
+            used.attributes["section"] = ir.StringAttr.get("llvm.metadata")
+        with ir.InsertionPoint(used.initializer.blocks.append()):
+            array = llvm.mlir_zero(addresses)
+            for index, symbol in enumerate(compiled.symbols):
+                array = llvm.insertvalue(array, llvm.mlir_addressof(ir.Type.parse("!llvm.ptr"), symbol), [index])
+            llvm.return_(arg=array)
+
+
+def _make_binary(compiled: Compiled, options: Mapping[str, str]) -> None:
     with compiled.module.context:
         try:
             PassManager.parse(_pipeline("cuda-to-binary", options)).run(compiled.module.operation)

@@ -18,7 +18,7 @@ TESTED = {TILELANG: ("0.1.12", "0.1.13", "0.1.14", "0.1.15", "0.1.16"), DSL: ("4
 _EXTRAS = {TILELANG: "", DSL: "[cu13]"}
 
 _CUDA_C = tuple(f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "crt", "cccl"))
-_TOOLCHAIN = (TILELANG, DSL, f"{DSL}-libs-cu12", f"{DSL}-libs-cu13", *_CUDA_C)
+_TOOLCHAIN = (TILELANG, DSL, f"{DSL}-libs-cu12", f"{DSL}-libs-cu13", *_CUDA_C, "nvidia-nvjitlink")
 # Editing these leaves every compiled kernel as it was.
 _NOT_COMPILER = frozenset({"autotune", "bundle", "cache", "cli", "integration", "runtime", "startup"})
 _warned_of: set[str] = set()
