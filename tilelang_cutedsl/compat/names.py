@@ -125,6 +125,7 @@ _TILELANG_USED: Names = {
     ],
     "tilelang.language.eager.builder": [
         *(f"Builder.{name}" for name in ("frames", "name_inside_frame")),
+        *(f"Builder.{name}; <0.1.13" for name in ("current()", "current_file", "current_line")),
         "Builder.find_frame_idx(self, frame)",
         "MacroFrame",
         "TIR_VAR_SCOPE_FRAME",
@@ -215,6 +216,7 @@ _TILELANG_REPLACED: Names = {
         "Builder.bind(self, name, value, ...)",
         "Builder.prim_func_arg(self, name, value)",
     ],
+    "tvm.tirx.expr; <0.1.13": ["Call.__init__(self, dtype, op, args, annotations, span)"],
 }
 
 _DSL_REPLACED: Names = {"cutlass.cutlass_dsl; <4.9": ["CuTeDSL._generate_kernel_attrs(self, config)"]}

@@ -16,12 +16,13 @@ __all__ = ["key_of", "tirx", "tvm"]
 
 REGION = "tl.tileop.region" if package.is_before("0.1.14") else "tl.region"
 """The op that gives a tile op its operand."""
-_HAS_LINES = not package.is_before("0.1.13")
+HAS_LINES = not package.is_before("0.1.13")
+"""Whether statements know their source lines. If not, calls do: see `call_lines`."""
 
 
 def get_stmt_span(stmt: Any) -> Any:
     """Where it stands in the user's source, or None."""
-    return ir.get_stmt_span(stmt) if _HAS_LINES else None
+    return ir.get_stmt_span(stmt) if HAS_LINES else None
 
 
 def key_of(node: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilelang_cutedsl.compat.tilelang import backends, calls, compile_hooks, detours, frontend
+from tilelang_cutedsl.compat.tilelang import backends, call_lines, calls, compile_hooks, detours, frontend
 from tilelang_cutedsl.compat.tilelang.backends import BackendContext, Target
 from tilelang_cutedsl.compat.tilelang.compile_hooks import Request
 from tilelang_cutedsl.integration import exclusion, targets
@@ -19,6 +19,7 @@ def install(adopt: Callable[[Any], None]) -> None:
     detours.install(exclusion.route, lambda *made: _kernel().note_tilelangs(*made))
     calls.add_shortcuts(_trace)
     frontend.install()
+    call_lines.install()
 
 
 class _Backend:

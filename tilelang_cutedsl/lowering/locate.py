@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang_cutedsl.compat.tvm import get_stmt_span, tirx
+from tilelang_cutedsl.compat.tvm import HAS_LINES, get_stmt_span, tirx
 from tilelang_cutedsl.errors import Location
 from tilelang_cutedsl.support.cpp_names import parse_cpp_name
 
@@ -35,7 +35,10 @@ def find_call(func: Any, op: str) -> Location | None:
         nonlocal seen
         if isinstance(node, tirx.Call):
             function = str(node.args[0].value) if node.args and isinstance(node.args[0], tirx.StringImm) else ""
-            seen |= op in (getattr(node.op, "name", None), function, parse_cpp_name(function).base)
+            is_it = op in (getattr(node.op, "name", None), function, parse_cpp_name(function).base)
+            seen |= is_it
+            if is_it and not HAS_LINES and (location := location_of_span(node.span)):
+                found.append(location)
         elif seen and isinstance(node, tirx.Stmt) and (location := location_of(node)):
             found.append(location)
 

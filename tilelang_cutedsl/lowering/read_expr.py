@@ -13,6 +13,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.compat import markers
 from tilelang_cutedsl.compat.tvm import key_of, tirx, tvm
 from tilelang_cutedsl.errors import UnsupportedError
+from tilelang_cutedsl.lowering.earlier_ops import modernized
 from tilelang_cutedsl.lowering.imported_calls import imported_call, is_ours
 from tilelang_cutedsl.support import dtypes
 from tilelang_cutedsl.support.cpp_names import parse_cpp_name
@@ -169,7 +170,7 @@ class ExprReader:
                 if not is_ours(name, self.imported_names):
                     return imported_call(dtype, name, rest, self.constants)
                 base, template = parse_cpp_name(name)
-                return _with_addresses(ir.Call(dtype, base, tuple(rest), is_extern=True, template=template))
+                return _with_addresses(modernized(ir.Call(dtype, base, tuple(rest), is_extern=True, template=template)))
             case "tirx.address_of", (ir.Load() as element,):
                 return ir.Address.of(element)
             case "tirx.if_then_else", (condition, *sides) if dtype.is_integer and dtype.bits < 32 and dtype.lanes == 1:
@@ -189,7 +190,7 @@ class ExprReader:
                 args = (*copied, *_condition_and_count(args[3]))
             case "tirx.large_uint_imm", (ir.Const(value=low), ir.Const(value=high)):
                 return ir.Const(dtype, int(high) << 32 | int(low))
-        return _with_addresses(ir.Call(dtype, op, args, annotations=_plain(call.annotations)))
+        return _with_addresses(modernized(ir.Call(dtype, op, args, annotations=_plain(call.annotations))))
 
 
 def _condition_and_count(condition: ir.Expr) -> tuple[ir.Expr, ...]:

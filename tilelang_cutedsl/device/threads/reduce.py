@@ -60,6 +60,13 @@ def warp_reduce(kind: str, value: Operand) -> Value:
     return _within_warp(kind, as_value(value), WARP_SIZE, 1)
 
 
+def _in_halves(kind: str, values: list[Value]) -> Value:
+    """The order of a butterfly, with no barrier between its rounds."""
+    while half := len(values) // 2:
+        values = [COMBINE[kind](a, b) for a, b in zip(values[:half], values[half:], strict=True)]
+    return values[0]
+
+
 def _across_threads(
     kind: str,
     values: list[Value],
@@ -69,6 +76,7 @@ def _across_threads(
     workspace_stride: int = 0,
     first_thread: int = 0,
     barrier_threads: int = 0,
+    warps_first: bool = False,
 ) -> list[Value]:
     if threads <= max(WARP_SIZE, stride):
         return [_within_warp(kind, value, threads, stride) for value in values]
@@ -76,7 +84,8 @@ def _across_threads(
     slots, lanes = workspace.view(values[0].type), values[0].lanes
     thread = thread_idx() - first_thread
 
-    values = [_within_warp(kind, value, WARP_SIZE, stride) for value in values]
+    if not warps_first:
+        values = [_within_warp(kind, value, WARP_SIZE, stride) for value in values]
     # The first barrier waits until the workspace's last readers are done; the shuffles above need not wait for it.
     sync_threads(1 if barrier_threads else 0, barrier_threads)
     for index, value in enumerate(values):
@@ -86,6 +95,12 @@ def _across_threads(
     # The partial results lie `step` slots apart. Lanes that now hold copies of one result share them out.
     step = max(stride, WARP_SIZE)
     partials = threads // step
+    if warps_first:
+        totals = []
+        for index, value in enumerate(values):
+            others = (((thread ^ k * step) + index * workspace_stride) * lanes for k in range(1, partials))
+            totals.append(_in_halves(kind, [value, *(slots.load(slot, lanes) for slot in others)]))
+        return [_within_warp(kind, total, WARP_SIZE, stride) for total in totals]
     sharers = min(partials, step // stride)
     each = partials // sharers
     first = thread & ~(threads - step)
@@ -106,7 +121,8 @@ def all_reduce(kind: str, value: Operand, threads: int, **layout: int | Pointer)
     """Combine `value` over each group of `threads` consecutive threads, among those that are `stride` apart.
 
     Groups wider than a warp go through `workspace` in shared memory. It is indexed from `first_thread`, and
-    `barrier_threads` threads wait at its barriers (0 for the whole block).
+    `barrier_threads` threads wait at its barriers (0 for the whole block). With `warps_first`, the warps are combined
+    before the lanes of each.
     """
     return _across_threads(kind, [as_value(value)], threads, **layout)[0]  # type: ignore[arg-type]
 

@@ -64,6 +64,8 @@ def _all_reduce(emit: Expressions, call: ir.Call) -> Code:
             "workspace_stride": template_integer(emit, workspace_stride),
             "first_thread": first_thread,
             "barrier_threads": template_integer(emit, waiting[0]) if waiting else 0,
+            # Only a float sum shows its order.
+            "warps_first": kind == "sum" and element.is_float and call.annotations.get("warps_first"),
         }
         layout |= {"workspace": call.args[1]} | {key: value for key, value in optional.items() if value}
     if not is_batch:

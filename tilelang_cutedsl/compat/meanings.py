@@ -1,0 +1,11 @@
+"""Where an op of the installed TileLang means something else than in the newest, with nothing in the call to show it.
+
+`lowering/earlier_ops.py` writes such calls in the newest release's terms.
+"""
+
+from __future__ import annotations
+
+from tilelang_cutedsl.compat.tilelang import package
+
+SUMS_WARPS_FIRST = package.is_before("0.1.16")
+"""`tl::AllReduce` combines across warps and then within each. The other order rounds differently."""
