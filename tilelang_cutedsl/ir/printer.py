@@ -35,6 +35,11 @@ def usual_element(buffer: n.Var, index: n.Expr) -> DType | None:
     return buffer.pointee and buffer.pointee.with_lanes(index.dtype.lanes)
 
 
+def _can_be_keyword(key: str) -> bool:
+    """Python folds the names that are not ASCII."""
+    return key.isascii() and key.isidentifier() and key not in ("template", *keyword.kwlist)
+
+
 def _form(name: str, *parts: object) -> Code:
     return Code(f"{name}({', '.join(map(str, parts))})")
 
@@ -208,7 +213,7 @@ class _Printer:
         """The result's type stands in square brackets."""
         result = "" if call.dtype == VOID else f"[{call.dtype}]"
         notes = [f"**{dict(call.annotations)!r}"] * bool(call.annotations)
-        if all(key.isidentifier() and key not in ("template", *keyword.kwlist) for key in call.annotations):
+        if all(map(_can_be_keyword, call.annotations)):
             notes = [f"{key}={value!r}" for key, value in call.annotations.items()]
         arguments = [*map(self._expr, call.args), *self._options(call, "template"), *notes]
         if call.is_extern:
