@@ -15,6 +15,7 @@ from tilelang_cutedsl import BackendWarning, SetupError, autotune
 from tilelang_cutedsl.autotune import session
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.cli import bundles
+from tilelang_cutedsl.compat import versions
 
 pytestmark = pytest.mark.usefixtures("card")
 
@@ -72,6 +73,35 @@ def test_a_record_is_readable_editable_and_clearable(records, measured):
     assert tune(SPACE, ref_prog=lambda x: x + 1, force_retune=True).config == {"threads": 128}
     assert autotune.clear_cache("another") == 0 and autotune.clear_cache(increment) == 1
     assert not list(records.iterdir())
+
+
+def test_a_winner_outlives_upgrades_until_it_is_tuned_again(monkeypatch, measured):
+    def upgrade(version):
+        monkeypatch.setattr(versions, "installed", lambda _: version)
+
+    def edit(path, **fields):
+        path.write_text(json.dumps({**json.loads(path.read_text()), **fields}))
+
+    space = threads(64, 128)
+    upgrade("7.9")
+    first = tune(space).path
+    edit(first, winner={"threads": 64})
+    upgrade("7.10")
+    measured.clear()
+    kept = tune(space)
+    assert (kept.cached, kept.config, kept.path, measured) == (True, {"threads": 64}, first, [])
+
+    second = tune(space, force_retune=True).path
+    for version, path in [("7.10", second), ("8.0", second), ("7.9", first)]:
+        upgrade(version)
+        assert tune(space).path == path and second != first
+
+    upgrade("8.0")
+    edit(second, winner=None)
+    edit(first, key={**json.loads(first.read_text())["key"], "card": "Another card"})
+    measured.clear()
+    assert not tune(space).cached and sorted(set(measured)) == [0, 1], "nor is another toolchain's search resumed"
+    assert autotune.clear_cache(increment) == 3
 
 
 def test_a_size_that_no_config_suits_leaves_its_buckets_record_alone():

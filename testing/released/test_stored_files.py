@@ -117,10 +117,13 @@ def test_a_tuning_record_gives_its_winner_where_there_is_no_gpu(release, monkeyp
 
 
 @pytest.mark.usefixtures("card")
-def test_tuning_records_give_their_winners_on_the_card_and_toolchain_that_made_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_tuning_records_give_their_winners_on_the_card_that_made_them(is_upgraded, tmp_path, monkeypatch):
     folder = shutil.copytree(STORED / "tunings", tmp_path / "tunings")
     toolchain = json.loads(next(folder.iterdir()).read_text())["key"]["toolchain"]
     monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(folder))
+    if is_upgraded:
+        toolchain |= {"tilelang-cutedsl": "9.0.0", "nvidia-cuda-nvrtc": "99.0.0"}
     monkeypatch.setattr(versions, "installed", toolchain.get)
     for result in (tune_recorded(), programs.decorated()(programs.N).tuning):
         assert result.cached and result.config == {"threads": 128} and result.path.exists()

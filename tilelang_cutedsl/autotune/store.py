@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import json
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,8 @@ class Record:
     latency_ms: float | None = None
     reference_ms: float | None = None
     trials: list[Trial] = field(default_factory=list)
+    path: Path | None = field(default=None, compare=False)
+    """The file that a finished one was read from."""
 
 
 class Slot:
@@ -63,7 +67,7 @@ class Slot:
         problem = {**self.shared, "arguments": task.arguments, "arch": task.arch}
         toolchain = {**versions.toolchain(), "tilelang-cutedsl": versions.installed("tilelang-cutedsl")}
         machine = {"card": task.card and task.card.model, "toolchain": toolchain}
-        self._key = {**problem, **machine}
+        self._key: dict[str, Any] = {**problem, **machine}
         self._name = container.file_stem(task.name, keys.digest(problem))
         """In a bundle, which outlives upgrades and serves any card of its architecture."""
         self.path = options.tuning_folders()[0] / f"{self._name}-{keys.digest(machine, 8)}.json"
@@ -83,6 +87,7 @@ class Slot:
                 continue
             if record.winner is not None:
                 bundle.note_record(self._name, document)
+                record.path = source if isinstance(source, Path) else self.path
                 return record
             unfinished = unfinished or record
         return unfinished
@@ -122,10 +127,28 @@ class Slot:
         bundled = bundle.find_record(self._name)
         yield f"{self._name} in the bundle", lambda: bundled
         yield "in memory", lambda: self._task.memory.get(self.path)
-        for folder in options.tuning_folders() if self._is_enabled else ():
-            # With no GPU, as when a bundle is built, the record of any card of this architecture will do.
-            paths = [folder / self.path.name] if self._task.card else sorted(folder.glob(f"{self._name}-*.json"))
-            yield from ((path, lambda path=path: _load(path)) for path in paths)
+        folders = options.tuning_folders() if self._is_enabled else ()
+        yield from ((path, functools.partial(_load, path)) for path in (each / self.path.name for each in folders))
+        for _, path, document in sorted(self._of_other_toolchains(folders), key=lambda each: each[:2], reverse=True):
+            yield path, functools.partial(copy.copy, document)
+
+    def _of_other_toolchains(self, folders: Sequence[Path]) -> Iterator[tuple[Any, Path, Any]]:
+        """Their winners serve until the user tunes again. Each has a rank, which is highest for the newest.
+
+        With no GPU, as when a bundle is built, the record of any card of this architecture will do.
+        """
+        card, ours = self._key["card"], self._key["toolchain"]
+        for path in (path for folder in folders for path in folder.glob(f"{self._name}-*.json")):
+            if path.name == self.path.name:
+                continue
+            try:
+                document = _load(path)
+                toolchain = document["key"]["toolchain"]
+                releases = [versions.numbers(toolchain.get(name) or "") for name in sorted(ours, reverse=True)]
+                if document["winner"] is not None and card in (None, document["key"]["card"]):
+                    yield (toolchain == ours, releases), path, document
+            except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+                self._warn(f"ignoring the tuning record {path}: {type(error).__name__}: {error}")
 
     def _parse(self, document: Any) -> Record:
         if document["version"] != FORMAT_VERSION:

@@ -44,12 +44,12 @@ def find_winner(task: Task) -> Winner:
     agreement = slot.path, id(settings.group)
     if settings.group is not None and (settings.force_retune or agreement not in task.memory):
         with ranks.joined(settings.group, settings.group_timeout) as team:
-            winner = None if settings.force_retune else _from_record(task, slot, slot.read())
+            winner = None if settings.force_retune else _from_record(task, slot.read())
             winner = winner if _all_have(winner, slot, team) and winner else _tune(task, slot, team, None)
         task.memory[agreement] = True
         return winner
     record = None if settings.force_retune else slot.read()
-    if winner := _from_record(task, slot, record):
+    if winner := _from_record(task, record):
         return winner
     if task.empty:
         # A search on no tokens checks and times nothing, so its winner must not serve the rest of a bucket.
@@ -58,15 +58,14 @@ def find_winner(task: Task) -> Winner:
     _require_tuning_possible(task)
     with slot.locked():
         latest = None if settings.force_retune else slot.read()
-        if latest != record and (winner := _from_record(task, slot, latest)):
+        if latest != record and (winner := _from_record(task, latest)):
             return winner
         return _tune(task, slot, ranks.Alone(), latest)
 
 
 def recall(task: Task) -> Winner | None:
     """The recorded winner, without ever measuring."""
-    slot = Slot(task)
-    return _from_record(task, slot, slot.read())
+    return _from_record(task, Slot(task).read())
 
 
 def _all_have(winner: Winner | None, slot: Slot, team: ranks.Alone) -> bool:
@@ -76,7 +75,7 @@ def _all_have(winner: Winner | None, slot: Slot, team: ranks.Alone) -> bool:
     return all(config is not None and config == messages[0][1] for _, config in messages)
 
 
-def _from_record(task: Task, slot: Slot, record: Record | None) -> Winner | None:
+def _from_record(task: Task, record: Record | None) -> Winner | None:
     """A key may cover many shapes, and its winner may not suit this one. Then the runners-up are asked."""
     if record is None or record.winner is None:
         return None
@@ -91,7 +90,7 @@ def _from_record(task: Task, slot: Slot, record: Record | None) -> Winner | None
             continue
         if problem:
             _warn(f"the recorded winner of `{task.name}`, {record.winner!r}, {problem}. Using {config!r}.")
-        return Winner(Result(task.name, config, latency, record.reference_ms, record.trials, True, slot.path), *built)
+        return Winner(Result(task.name, config, latency, record.reference_ms, record.trials, True, record.path), *built)
     _warn(f"the recorded winner of `{task.name}`, {record.winner!r}, {problem}. Tuning again.")
     return None
 
