@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import os
     from collections.abc import Iterable, Mapping, Sequence
 
+    from tilelang_cutedsl.bundle.loading import LoadedBundle
     from tilelang_cutedsl.runtime import Kernel
 
 __all__ = [
@@ -104,8 +105,8 @@ def device_function(function: Any) -> Any:
     return DeviceFunction(function, {} if caller.f_locals is caller.f_globals else dict(caller.f_locals))
 
 
-def load(path: str | os.PathLike[str]) -> Mapping[str, Kernel]:
-    """The kernels of a bundle, by name. Imports neither TileLang nor CuTeDSL."""
+def load(path: str | os.PathLike[str]) -> LoadedBundle:
+    """The kernels of a bundle by name, with its tuned functions in `.tuned`. Imports neither TileLang nor CuTeDSL."""
     from tilelang_cutedsl.bundle.loading import LoadedBundle
 
     return LoadedBundle(path)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 def fresh_dynamo():
     torch.compiler.reset()
     counters.clear()
-    with torch._inductor.config.patch(compile_threads=1):  # A pool of compilers takes longer to start than to skip.
+    with torch._inductor.config.patch(compile_threads=1):  # Its pool takes longer to start than these compiles.
         yield
     torch.compiler.reset()
 
@@ -88,11 +88,15 @@ def test_reduce_overhead_replays_a_cuda_graph_for_each_size(kind):
 def test_reduce_overhead_writes_a_buffer_once_in_each_call():
     accumulate, total = K.accumulator("tuned"), torch.zeros(3, K.WIDTH, device="cuda")
     torch._dynamo.mark_static_address(total)
-    step = torch.compile(lambda x: accumulate(x * 2, total), fullgraph=True, mode="reduce-overhead")
+
+    @torch.compile(fullgraph=True, mode="reduce-overhead")
+    def step(x):
+        accumulate(x * 2, total)
+        return total * 2
+
     for calls in range(1, 5):
         torch.compiler.cudagraph_mark_step_begin()
-        step(torch.ones(3, K.WIDTH, device="cuda"))
-        assert total.eq(2 * calls).all()
+        assert step(torch.ones(3, K.WIDTH, device="cuda")).eq(4 * calls).all() and total.eq(2 * calls).all()
     assert not counters["inductor"]["cudagraph_skips"]
 
 

@@ -25,10 +25,14 @@ from gpu_checks import (
     same,
 )
 from gpu_isolation import isolated
+from integration.plugin_support import python
+from support import traced_kernels
 from tilelang.autotuner import set_autotune_inputs
 
 from tilelang_cutedsl import autotune
 from tilelang_cutedsl.autotune.measure import driver, messages
+from tilelang_cutedsl.cli import bundles
+from tilelang_cutedsl.compat import versions
 
 pytestmark = pytest.mark.gpu
 
@@ -69,6 +73,42 @@ def test_autotune_eager_with_declared_inputs():
 def test_autotune_eager_uses_the_tensors_it_was_called_with():
     x, gain = randn(64, 4096, dtype=torch.bfloat16), randn(4096)  # the row count is dynamic
     assert_bf16_close(tune_rms_norm()(x, gain), F.rms_norm(x.float(), (4096,), gain, 1e-6))
+
+
+def test_winners_are_served_after_an_upgrade_and_with_no_tilelang(tmp_path, monkeypatch):
+    def bucketed():
+        return autotune.configure(buckets={"X": "pow2"})(traced_kernels.tuned(traced_kernels.increment))
+
+    monkeypatch.delenv("TILELANG_AUTO_TUNING_DISABLE_CACHE")
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(tmp_path / "records"))
+    inputs, tuned = [randn(rows, 128) for rows in (5, 3000)], bucketed()
+    configs = [tuned.compile(x).config for x in inputs]
+
+    installed, tuned = versions.installed, bucketed()
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(versions, "installed", lambda name: "9.0" if name == "tilelang-cutedsl" else installed(name))
+        upgraded.setenv("TILELANG_CUTEDSL_RECORD", str(tmp_path / "used"))
+        kernels = [tuned.compile(x) for x in inputs]
+        assert [(kernel.tuning.cached, kernel.config) for kernel in kernels] == [(True, each) for each in configs]
+        traced_kernels.tuned(traced_kernels.accumulate)(inputs[0], inputs[0].clone())
+    bundles.pack(tmp_path / "model.bundle", [tmp_path / "used"])
+
+    code = f"""
+import sys, torch, tilelang_cutedsl
+functions = tilelang_cutedsl.load({str(tmp_path / "model.bundle")!r}).tuned
+for rows, config in zip((8, 2049), {configs!r}):
+    x = torch.randn(rows, 128, device="cuda")
+    assert torch.equal(functions["increment"](x), x + 1)
+    assert f"ntid {{config['threads']}}" in functions["increment"].kernel(x).ptx
+x, total = torch.ones(5, 128, device="cuda"), torch.zeros(5, 128, device="cuda")
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    functions["accumulate"](x, total)
+graph.replay(), graph.replay()
+assert total.eq(2).all()
+assert not {{"tilelang", "tvm", "tvm_ffi", "cutlass"}} & set(sys.modules)
+"""
+    python("-c", code)
 
 
 def build_tunable_shift(n=256, shift=1.0, block=64):

@@ -2,7 +2,7 @@
 
 from tilelang_cutedsl.bundle.active import find_kernels, find_record, require_compiling_allowed
 from tilelang_cutedsl.bundle.file import Bundle, Item, write
-from tilelang_cutedsl.bundle.recording import Recording, note_kernel, note_record
+from tilelang_cutedsl.bundle.recording import Recording, note_choice, note_kernel, note_record
 
 __all__ = [
     "Bundle",
@@ -10,6 +10,7 @@ __all__ = [
     "Recording",
     "find_kernels",
     "find_record",
+    "note_choice",
     "note_kernel",
     "note_record",
     "require_compiling_allowed",

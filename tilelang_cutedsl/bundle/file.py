@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tilelang_cutedsl import artifact as artifacts
 from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.bundle.choice import Choice
 from tilelang_cutedsl.compat import versions
 from tilelang_cutedsl.errors import SetupError, attempting
 from tilelang_cutedsl.support import container
@@ -46,13 +47,19 @@ class Listing:
             raise TypeError("a field of the index has the wrong type")
 
 
-def write(path: Path, items: Iterable[Item], records: Mapping[str, Any]) -> None:
+def write(path: Path, items: Iterable[Item], records: Mapping[str, Any], choices: Iterable[Choice] = ()) -> None:
     index, data = {}, bytearray()
     for key, signature, artifact in sorted(items, key=lambda item: item.key):
         start = len(data)
         data += zlib.compress(artifact.to_bytes(key))
         index[key] = vars(Listing(artifact.name, signature, artifact.arch, start, len(data)))
-    header = {"toolchain": versions.toolchain(), "kernels": index, "records": dict(sorted(records.items()))}
+    header: dict[str, Any] = {
+        "toolchain": versions.toolchain(),
+        "kernels": index,
+        "records": dict(sorted(records.items())),
+    }
+    if latest := {choice.problem: vars(choice) for choice in choices}:
+        header["choices"] = [latest[problem] for problem in sorted(latest)]
     content = container.pack("bundle", FORMAT_VERSION, header, bytes(data))
     try:
         container.require_within(len(content), MAX_BYTES)
@@ -75,6 +82,7 @@ class Bundle:
             self.toolchain: dict[str, str] = dict(header["toolchain"])
             self.records: dict[str, Any] = dict(header["records"])
             self.kernels = {key: Listing(**fields) for key, fields in header["kernels"].items()}
+            self.choices = [*map(Choice.from_json, header.get("choices", ()))]
         self.archs = sorted({listing.arch for listing in self.kernels.values()})
 
     def artifact(self, key: str) -> Artifact:
@@ -108,6 +116,18 @@ class Bundle:
         names = {key: listing.name for key, listing in self.kernels.items() if listing.arch == arch}
         uses = collections.Counter(names.values())
         return {name if uses[name] == 1 else f"{name}-{key[:12]}": key for key, name in names.items()}
+
+    def tuned_functions(self, arch: str) -> dict[str, list[Choice]]:
+        """By label: the function's name, followed by a digest of its code where names repeat."""
+        functions = collections.defaultdict(list)
+        for choice in self.choices:
+            if choice.arch == arch and self.key_of(choice):
+                functions[choice.function, choice.code].append(choice)
+        uses = collections.Counter(name for name, _ in functions)
+        return {name if uses[name] == 1 else f"{name}-{code}": each for (name, code), each in functions.items()}
+
+    def key_of(self, choice: Choice) -> str:
+        return next((key for key in choice.kernel if key in self.kernels), "")
 
     def _refusal(self, predicate: str) -> SetupError:
         return SetupError(f"the bundle {self.path} {predicate}")

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact
+from tilelang_cutedsl.bundle.choice import Choice
 from tilelang_cutedsl.bundle.file import MAX_BYTES, Item
 from tilelang_cutedsl.errors import SetupError, attempting
 from tilelang_cutedsl.support import container
@@ -30,6 +31,10 @@ def note_kernel(item: Item, program: str) -> None:
 def note_record(name: str, document: Any) -> None:
     """Put a JSON document in the bundle being recorded, if there is one."""
     _note("record", hashlib.sha256(ascii(name).encode()).hexdigest(), {"name": name, "document": document}, b"")
+
+
+def note_choice(choice: Choice) -> None:
+    _note("choice", hashlib.sha256(choice.problem.encode()).hexdigest(), vars(choice), b"")
 
 
 def _note(kind: str, stem: str, header: Any, data: bytes) -> None:
@@ -52,6 +57,9 @@ class Recording:
 
     def records(self) -> dict[str, Any]:
         return dict(self._read("record", lambda header, _: (header["name"], header["document"])))
+
+    def choices(self) -> list[Choice]:
+        return list(self._read("choice", lambda header, _: Choice.from_json(header)))
 
     def _read(self, kind: str, parse: Callable[[Any, memoryview], T]) -> Iterator[T]:
         with attempting(f"list the recording in {self._folder}"):

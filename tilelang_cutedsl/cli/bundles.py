@@ -37,22 +37,25 @@ def record(output: Path, arch: str | None, command: Sequence[str]) -> int:
 def pack(output: Path, sources: Sequence[Path]) -> int:
     items: dict[str, bundle.Item] = {}
     records: dict[str, Any] = {}
+    choices = []
     for source in sources:
         if source.is_dir():
             recording = bundle.Recording(source)
             items.update((item.key, item) for item, _ in recording.kernels())
             records.update(recording.records())
+            choices += recording.choices()
         else:
             other = bundle.Bundle(source)
             for key, listing in other.kernels.items():
                 items[key] = bundle.Item(key, listing.signature, other.artifact(key))
             records.update(other.records)
+            choices += other.choices
     if not items:
         raise SetupError(
             "no kernel was recorded. Kernels that say target='cuda' need TILELANG_CUTEDSL_FORCE=1; "
             "otherwise run `tilelang-cutedsl doctor`."
         )
-    bundle.write(output, items.values(), records)
+    bundle.write(output, items.values(), records, choices)
     print(f"wrote {output}: {len(items)} kernels, {len(records)} tuning records, {output.stat().st_size} bytes")
     return 0
 
@@ -64,6 +67,8 @@ def show(path: Path) -> int:
         for label, key in sorted(contents.labels(arch).items()):
             contents.artifact(key)
             print(f"{arch}  {label}  {contents.kernels[key].signature}")
+        for label, choices in contents.tuned_functions(arch).items():
+            print(*(f"{arch}  tuned  {label}{choice.describe()}" for choice in choices), sep="\n")
     for name in contents.records:
         print(f"record  {name}")
     return 0

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from tilelang_cutedsl import options as environment
 from tilelang_cutedsl.autotune import keys, store, tuner
-from tilelang_cutedsl.autotune.entry import excluded, shortcuts
+from tilelang_cutedsl.autotune.entry import choices, excluded, shortcuts
 from tilelang_cutedsl.autotune.entry.source import Source, Supply
 from tilelang_cutedsl.autotune.measure import card as cards
 from tilelang_cutedsl.autotune.space import Config, SearchSpace, as_space
@@ -54,6 +55,8 @@ def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], ke
     jit, source = tuned.jit_impl, Source.of_jit(tuned.jit_impl, context)
     kwargs = {name: value for name, value in keywords.items() if name != RETURN_KERNEL}
     kernel = kernel_for(tuned, source, args, kwargs)
+    if environment.record_folder() and hasattr(kernel, "program"):  # An excluded kernel has none.
+        _note_choice(tuned, source, kernel, args, kwargs)
     launches = jit.mode == "eager" and not keywords.get(RETURN_KERNEL)
     config = getattr(kernel, "config", None) or {}
     runtime = _runtime_arguments(source, {**source.name_arguments(args, kwargs), **config}) if launches else None
@@ -61,6 +64,19 @@ def call(tuned: AutoTuneImpl, context: BackendContext, args: tuple[Any, ...], ke
         kernel = functools.partial(_launch, kernel, [*runtime], config)
     shortcuts.learn(winners(tuned).calls, source, args, keywords, kernel, None if runtime is None else [*runtime])
     return kernel if runtime is None else kernel(*runtime.values())
+
+
+def _note_choice(tuned: AutoTuneImpl, source: Source, kernel: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+    given, config = source.name_arguments(args, kwargs), getattr(kernel, "config", None) or {}
+    values, named = _runtime_arguments(source, given), {**source.defaults(), **given}
+    ignored = {*(tuned.do_not_specialize or ())}
+    inspected: Collection[str] = ()
+    if config and callable(tuned.configs):
+        inspected = named.keys() - ignored
+    elif config:
+        inspected = choices.read_by_predicate(as_space(tuned.configs), named, config)
+    buckets = vars(tuned).get("_cutedsl_options", {}).get("buckets")
+    choices.note(choices.Served(source, kernel.program, config, given, values, buckets, inspected, ignored))
 
 
 def _launch(kernel: Any, names: Sequence[str], config: Mapping[str, Any], *values: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilelang_cutedsl.autotune import store, tuner
+from tilelang_cutedsl.autotune.entry import choices
 from tilelang_cutedsl.autotune.entry.shortcuts import quick_key
 from tilelang_cutedsl.autotune.entry.source import Source, input_names
 from tilelang_cutedsl.autotune.measure import card as cards
@@ -20,6 +21,7 @@ from tilelang_cutedsl.compat.tilelang.jit import JITImpl
 from tilelang_cutedsl.compat.tilelang.tuner import PASS_CONFIGS, AutoTuneImpl
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.integration import targets
+from tilelang_cutedsl.options import record_folder
 
 _Arguments = Sequence[Any] | Mapping[str, Any]
 _GRID = "grid"
@@ -105,6 +107,8 @@ def _search(calls: _Calls, settings: Settings, table: store.Table, example: dict
     task = Task(table.name, source.arch, card, calls.space, settings, code, settings.key_of(example), calls.prepare)
     winner = tuner.find_winner(replace(task, memory=table.documents, empty=settings.empty_among(example)))
     source.kernel(winner)
+    if record_folder():
+        calls.note_choice(winner.program, winner.result.config, settings)
     return winner.result
 
 
@@ -154,6 +158,23 @@ class _Calls:
         if missing := [name for name in names if name not in values]:
             raise TypeError(f"`{program.name}` takes ({', '.join(names)}), and got no value for {', '.join(missing)}")
         return [values[name] for name in names]
+
+    def note_choice(self, program: Program, config: Config, settings: Settings) -> None:
+        """Unless the arguments depend on the config, which a caller of the loaded function does not know."""
+        if self.grid_fn is not None or self._reads_config():
+            return
+        named = self.named_args(config)
+        constants = {name: value for name, value in self._for_function(named, config).items() if name not in config}
+        inspected = choices.read_by_predicate(self.space, named, config)
+        served = choices.Served(self.source, program, config, constants, named, settings.buckets, inspected)
+        choices.note(replace(served, fills_inputs=True))
+
+    def _reads_config(self) -> bool:
+        try:
+            self.named_args(None)  # type: ignore[arg-type]
+        except Exception:
+            return True
+        return False
 
     def build_key(self, config: Config) -> Any:
         """Equal for two calls only if one kernel serves both."""
