@@ -62,25 +62,26 @@ def test_writes_keep_their_order_and_reach_the_caller():
         assert torch.equal(total, expected)
 
 
-@pytest.mark.parametrize("kind", ["kernel", "eager", "tuned"])
-def test_reduce_overhead_replays_a_cuda_graph_for_each_size(kind):
+def test_reduce_overhead_replays_a_cuda_graph_for_each_size():
     """The tuned functions search during torch's warm-up, whose allocations come from the graph's pool."""
-    increment, accumulate = K.incrementer(kind), K.accumulator(kind)
+    steps = [(K.incrementer(kind), K.accumulator(kind)) for kind in ("kernel", "eager", "tuned")]
 
     @torch.compile(fullgraph=True, dynamic=True, mode="reduce-overhead")
     def block(x):
-        y = increment(x * 2)
-        accumulate(x, y)
+        y = x * 2
+        for increment, accumulate in steps:
+            y = increment(y)
+            accumulate(x, y)
         return y * 2
 
     for rows in (3, 50):
         for _ in range(3):  # The warm-up, the recording and a replay.
             x = rand(rows)
-            assert torch.equal(block(x), (x * 2 + 1 + x) * 2)
+            assert torch.equal(block(x), (x * 2 + 1 + x + 1 + x + 1 + x) * 2)
         x = rand(rows)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             y = block(x)
-        assert torch.equal(y, (x * 2 + 1 + x) * 2)
+        assert torch.equal(y, (x * 2 + 1 + x + 1 + x + 1 + x) * 2)
         assert not [event.name for event in profile.events() if event.name.startswith("tilelang_cutedsl::")]
     assert not counters["inductor"]["cudagraph_skips"]
 

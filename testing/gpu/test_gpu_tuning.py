@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import hashlib
 import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,14 +93,15 @@ def test_winners_are_served_after_an_upgrade_and_with_no_tilelang(tmp_path, monk
         assert [(kernel.tuning.cached, kernel.config) for kernel in kernels] == [(True, each) for each in configs]
         traced_kernels.tuned(traced_kernels.accumulate)(inputs[0], inputs[0].clone())
     bundles.pack(tmp_path / "model.bundle", [tmp_path / "used"])
+    cubins = [hashlib.sha256(kernel.adapter.kernel.cubin).hexdigest() for kernel in kernels]
 
     code = f"""
-import sys, torch, tilelang_cutedsl
+import hashlib, sys, torch, tilelang_cutedsl
 functions = tilelang_cutedsl.load({str(tmp_path / "model.bundle")!r}).tuned
-for rows, config in zip((8, 2049), {configs!r}):
+for rows, cubin in zip((8, 2049), {cubins!r}):
     x = torch.randn(rows, 128, device="cuda")
     assert torch.equal(functions["increment"](x), x + 1)
-    assert f"ntid {{config['threads']}}" in functions["increment"].kernel(x).ptx
+    assert hashlib.sha256(functions["increment"].kernel(x).cubin).hexdigest() == cubin
 x, total = torch.ones(5, 128, device="cuda"), torch.zeros(5, 128, device="cuda")
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):

@@ -4,7 +4,9 @@ import pytest
 import torch
 from launcher import programs as P
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
 
+from tilelang_cutedsl import ArgumentError
 from tilelang_cutedsl.runtime import Kernel, hooks, tracing
 from tilelang_cutedsl.runtime.library import custom_op
 
@@ -91,6 +93,15 @@ def test_a_bare_call_returns_what_it_does_in_eager_mode(build, driver, case):
     assert type(real) is type(traced) and [t.shape for t in real] == [t.shape for t in traced]
     eager, compiled = driver.launches()
     assert (eager.grid, len(eager.params)) == (compiled.grid, len(compiled.params))
+
+
+def test_the_fake_implementation_tells_devices_apart_with_no_driver():
+    op = custom_op("launcher::devices", Kernel(P.artifact(P.affine, out_idx=[1])))
+    with FakeTensorMode():
+        y = op(torch.empty(8, 256, device="cuda"))
+        assert (y.shape, y.device.type) == ((8, 256), "cuda")
+        with pytest.raises(ArgumentError, match=r"'X'.*(CPU|cpu)"):
+            op(torch.empty(8, 256))
 
 
 def test_other_callables_are_refused():
