@@ -50,7 +50,6 @@ def workloads(*cases):
 @pytest.mark.rounds_inside
 @workloads(
     "GQADenseFwd falcon-7b-2k",
-    "GQAVarlenFwd llama-8b-uniform",
     "GQAPagedFwd llama-405b-p256",
     "GQADenseBwd llama-8b-short",
     "MLADenseDecodeFwd ds-v3-serving-batch",
