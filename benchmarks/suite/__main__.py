@@ -127,7 +127,7 @@ def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: ar
     else:
         runner.run_together(selections, Phase("compile"), arguments.backend)
         for repeat in range(arguments.repeats):
-            if repeat == 0:
+            if repeat == 0 and not all(group.suite.compared for group in selections):
                 runner.measure_copy_rate()
             runner.run_alone(Phase("compile"), Phase("time", arguments.timer, repeat))
         if arguments.tune:

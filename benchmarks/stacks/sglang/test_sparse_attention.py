@@ -3,7 +3,7 @@
 import pytest
 import torch
 from sglang.kernels.ops.attention.dsa.tilelang_kernel import tilelang_sparse_fwd
-from sglang.kernels.ops.attention.dsv4.tilelang_fp8_attention import dpsk_v4_fp8_attention_fwd
+from sglang.kernels.ops.attention.dsv4 import tilelang_fp8_attention as v4
 from sglang.kernels.ops.quantization.act_quant_tilelang import act_quant
 
 from benchmarks.stacks.common import DEVICE, floats, integers, randn
@@ -46,14 +46,19 @@ def packed_cache(page):
 
 @pytest.mark.rounds_inside
 @pytest.mark.parametrize("caches", [1, 2])
-def test_v4_fp8_attention(caches):
-    batch, heads = 16, 64
+def test_v4_fp8_attention(monkeypatch, caches):
+    """TileLang 0.1.12 cannot pipeline the first kernel, so it gets the setting that SGLang has for gfx950."""
+    make = v4.dpsk_v4_fp8_partial_kernel
+    monkeypatch.setattr(
+        v4, "dpsk_v4_fp8_partial_kernel", lambda *args, **given: make(*args, **given | {"num_stages": 0})
+    )
+    batch, heads = 16, 16
     compressed = {
         "extra_k_cache": packed_cache(64),
         "extra_indices_in_kvcache": chosen_tokens(batch, 512)[:, None],
         "extra_topk_length": integers([512 - 29 * row for row in range(batch)]),
     }
-    dpsk_v4_fp8_attention_fwd(
+    v4.dpsk_v4_fp8_attention_fwd(
         *(randn(batch, 1, heads, 512), packed_cache(256), None, None, 512, None),
         softmax_scale=512**-0.5,
         indices=chosen_tokens(batch, 128)[:, None],

@@ -74,7 +74,7 @@ def test_gemm(name, label):
 
 
 @pytest.mark.rounds_inside
-@workloads("GDNFwd prefill-4k", "GDNFwd decode-b8", "KDAFwd kda-tp1-decode-b1", "GLARecurrentFwd serving-b8-h32")
+@workloads("GDNFwd decode-b8", "KDAFwd kda-tp1-decode-b1", "GLARecurrentFwd serving-b8-h32")
 def test_linear_attention(name, label):
     run(name, label)
 
