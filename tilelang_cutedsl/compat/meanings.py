@@ -9,3 +9,6 @@ from tilelang_cutedsl.compat.tilelang import package
 
 SUMS_WARPS_FIRST = package.is_before("0.1.16")
 """`tl::AllReduce` combines across warps and then within each. The other order rounds differently."""
+
+EXTREMA_RETURN_BY_TYPE = package.is_before("0.1.13")
+"""An atomic maximum or minimum with `return_prev` is the plain op, with the element's type for its result."""

@@ -16,4 +16,7 @@ def modernized(call: ir.Call) -> ir.Call:
             return replace(call, args=(*call.args, width, width))
         case "tl::AllReduce::run" | "tl::AllReduce::run_batch", (_, _) if meanings.SUMS_WARPS_FIRST:
             return replace(call, annotations={"warps_first": True})
+        case "tl.atomic_max_elem_op" | "tl.atomic_min_elem_op", _ if meanings.EXTREMA_RETURN_BY_TYPE:
+            has_value = call.dtype.kind not in ("handle", "void") and call.dtype.lanes == 1
+            return replace(call, op=call.op.replace("_elem", "_ret_elem")) if has_value else call
     return call
