@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tilelang_cutedsl.compat import advice
 from tilelang_cutedsl.device.foreign import mended_headers, preambles
 from tilelang_cutedsl.device.foreign.plain_headers import PlainHeaders
 from tilelang_cutedsl.device.foreign.unit import Compiled, RejectedError, Unit
@@ -57,7 +58,8 @@ def _compile(text: str, options: Sequence[str], headers: Mapping[str, str], trac
     try:
         _, program = nvrtc.nvrtcCreateProgram(text.encode(errors="replace"), b"preamble", len(names), contents, names)
     except RuntimeError as error:
-        raise SetupError(f"this kernel needs NVRTC. Run: pip install 'nvidia-cuda-nvrtc>=13,<13.5' ({error})") from None
+        command = advice.how_to_install("nvidia-cuda-nvrtc>=13,<13.5")
+        raise SetupError(f"this kernel needs NVRTC ({error}). {command}") from None
     try:
         if trace_folder is None:
             return Compiled(_run(program, options), [])

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tilelang_cutedsl.compat import advice
 from tilelang_cutedsl.errors import SetupError
 from tilelang_cutedsl.support.maths import EXACT, LIBRARY
 
@@ -123,8 +124,8 @@ def for_nvrtc(text: str, forced: str) -> Iterator[str]:
     if not _ASKS_FOR_HEADERS.search(text):
         yield "\n".join([_WORD_TYPES, _TYPEDEFS, _CONSTANTS, _builtins(text), forced])
     if missing := [wheel for header, wheel in _CUDA_HEADER_WHEELS.items() if _cuda_folder(header) is None]:
-        wheels = " ".join(f"'{wheel}==13.*'" for wheel in missing)
-        raise SetupError(f"this kernel's CUDA C needs CUDA's headers. Run: pip install {wheels}")
+        command = advice.how_to_install(*(f"{wheel}>=13,<13.5" for wheel in missing))
+        raise SetupError(f"this kernel's CUDA C needs CUDA's headers. {command}")
     start = f"{_templates(['nvrtc_std.h'])}{_WORD_TYPES}"
     for extra in ((), _OTHER_HEADERS):
         for library in ["", _STANDARD_LIBRARY] if _USES_STANDARD_LIBRARY.search(text) else [""]:
