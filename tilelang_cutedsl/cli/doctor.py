@@ -67,7 +67,10 @@ def run() -> int:
 
 def _version(distribution: str) -> str:
     versions.require(distribution)
-    return str(versions.installed(distribution))
+    found = str(versions.installed(distribution))
+    if versions.is_untested(distribution):
+        raise _NoticeError(versions.untested_notice(distribution, found))
+    return found
 
 
 def _torch() -> str:
