@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from support.compiling import built, emitted, run_on_cpu
+from support.releases import since
 
 from tilelang_cutedsl.errors import UnsupportedError
 
@@ -49,6 +50,7 @@ def test_a_nan_neither_wins_nor_loses_a_maximum():
     np.testing.assert_array_equal(cells, [1, np.nan, -2])
 
 
+@since("0.1.13", "vector adds that return")
 @pytest.mark.parametrize("source", ["float16", "float32"])
 def test_vector_adds_convert_their_source(source):
     @T.prim_func
@@ -140,6 +142,7 @@ def adds_of_each_width(dtype):
     return kernel
 
 
+@since("0.1.13", "vector adds that return")
 @pytest.mark.parametrize(
     ("dtype", "arch", "expected"),
     [
@@ -163,6 +166,7 @@ def test_adding_a_tile_fetches_nothing():
     assert instructions(kernel) == ["red.relaxed.gpu.global.add.v4.f32"]
 
 
+@since("0.1.13", "vector adds that return")
 def test_ampere_adds_bfloat16_by_compare_and_swap():
     found = instructions(adds_of_each_width("bfloat16"), "sm_80")
     assert {name.split(".", 4)[-1] for name in found} == {"u16", "cas.b16"}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from support.compiling import compilation, emitted, run_on_cpu
+from support.releases import since
 from tilelang import tvm
 
 pytestmark = pytest.mark.filterwarnings("ignore:alloc_reducer:DeprecationWarning")
@@ -53,6 +54,7 @@ def test_the_effects_of_a_dropped_update_still_happen_under_their_conditions():
     assert counts.tolist() == [28, 2]
 
 
+@since("0.1.14", "this check")
 def test_reading_a_reducer_that_is_never_finalised_is_still_an_error():
     @T.prim_func
     def kernel(A: T.Tensor((32,), "float32")):

@@ -5,6 +5,7 @@ import pytest
 import tilelang.language as T
 from support.compiling import emitted, run_on_cpu
 from support.fragment_shapes import PARTS, case, changing, rows_across_registers
+from support.releases import line
 
 from tilelang_cutedsl.errors import UnsupportedError
 
@@ -17,7 +18,7 @@ def test_the_rest_is_kept(change):
 
 
 def test_a_part_that_no_layout_can_share_out_is_refused():
-    with pytest.raises(UnsupportedError, match=r"the fragment `held`(?s:.*)part\[i \+ 6, j\]"):
+    with pytest.raises(UnsupportedError, match=r"the fragment `held`" + line(r"(?s:.*)part\[i \+ 6, j\]")):
         emitted(changing(rows_across_registers))
 
 
@@ -47,5 +48,5 @@ def test_a_serial_loop_cannot_read_what_other_threads_hold():
             for i, j in T.grid(16, 16):
                 Out[i, j] = held[i, j]
 
-    with pytest.raises(UnsupportedError, match=r"`held` in a serial loop(?s:.*)Out\[i, j\] = held"):
+    with pytest.raises(UnsupportedError, match=r"`held` in a serial loop" + line(r"(?s:.*)Out\[i, j\] = held")):
         emitted(copy)

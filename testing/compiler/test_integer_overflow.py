@@ -5,8 +5,10 @@ import pytest
 import tilelang.language as T
 from support.compiling import built, emitted, run_on_cpu
 from support.integer_shapes import BUCKETS, EXPRESSIONS, LCG, arguments_and_results, lookups
+from support.releases import since
 
 
+@since("0.1.15", "loops over Python's iterables")
 def test_expressions_have_their_value_everywhere():
     expressions = list(EXPRESSIONS.values())
     arguments, want = arguments_and_results(expressions)

@@ -74,5 +74,6 @@ def test_a_pipelined_loop(jump):
                 Sums[row] += 100
 
     sums = np.zeros(2, np.int16)
-    run_on_cpu(kernel, np.array([[1], [2], [4], [8], [-1], [32]], np.int16), sums)
+    no_barriers = {"tl.disable_thread_storage_sync": True}  # TileLang 0.1.12 gives even one thread some
+    run_on_cpu(kernel, np.array([[1], [2], [4], [8], [-1], [32]], np.int16), sums, pass_configs=no_barriers)
     assert sums.tolist() == [147 if jump == "continue" else 115] * 2

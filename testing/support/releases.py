@@ -15,3 +15,8 @@ def since(release, feature):
 
 def before(release, feature):
     return pytest.mark.skipif(not is_before(release), reason=f"TileLang has {feature} only before {release}")
+
+
+def line(pattern):
+    """The part of an error's pattern that matches a statement's source. TileLang 0.1.12 keeps no lines for those."""
+    return "" if is_before("0.1.13") else pattern
