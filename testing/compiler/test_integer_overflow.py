@@ -84,3 +84,12 @@ def test_a_hash_and_a_row_that_may_wrap_are_still_vectors():
 
     ptx = built(scramble).ptx
     assert "ld.global.nc.v4" in ptx and "st.global.v4" in ptx
+
+
+def test_a_sum_that_is_too_deep_for_pythons_stack():
+    @T.prim_func
+    def add_up(X: T.Tensor((600,), "int32"), Out: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            Out[0] = sum(map(X.__getitem__, np.arange(600).tolist())) >> 1
+
+    assert emitted(add_up).count("X[") == 600

@@ -155,6 +155,7 @@ _TILELANG_USED: Names = {
         "save_json",
         "structural_hash(node, map_free_vars=)",
     ],
+    "tvm_ffi": ["register_error(name_or_cls, cls)"],
     "tvm.target": ["Target.current(allow_none=)"],
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilelang import ir, tvm
 from tilelang.utils.language import side_effect
+from tvm_ffi import register_error
 
 from tilelang_cutedsl.compat.tilelang import package
 
@@ -18,6 +19,10 @@ REGION = "tl.tileop.region" if package.is_before("0.1.14") else "tl.region"
 """The op that gives a tile op its operand."""
 HAS_LINES = not package.is_before("0.1.13")
 """Whether statements know their source lines. If not, calls do: see `call_lines`."""
+
+
+# An error that passes through TVM keeps its type only if that is registered, and `deep_stack` waits for this one.
+register_error("RecursionError", RecursionError)
 
 
 def get_stmt_span(stmt: Any) -> Any:

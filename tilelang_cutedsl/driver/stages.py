@@ -42,7 +42,7 @@ class Compilation:
             with lowering.session(self.func, self.options) as backend:
                 return lowering.lower(self.passes.run(pipeline.TILE, self.func), backend)
 
-        return self._in_tvm(lower)
+        return self._in_tvm(lambda: deep_stack.retry_if_deep(lower))
 
     @lazy
     def as_read(self) -> ir.Module:
