@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from support.compiling import emitted, run_on_cpu
+from support.integer_shapes import repeated
 
 
 def chain(dtype, step, steps):
@@ -12,10 +13,7 @@ def chain(dtype, step, steps):
         with T.Kernel(1, threads=32):
             for i in T.Parallel(128):
                 x = X[i]
-                v = x
-                for _ in [None] * steps:
-                    v = step(v, x)
-                Y[i] = v
+                Y[i] = repeated(lambda v, x=x: step(v, x), x, steps)
 
     return iterate
 

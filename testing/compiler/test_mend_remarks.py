@@ -5,6 +5,7 @@ import tilelang.language as T
 from support import branch_shapes, end_shapes, float_shapes, fragment_shapes, integer_shapes, pipeline_shapes
 from support import window_shapes as windows
 from support.compiling import compilation
+from support.releases import is_before
 
 from tilelang_cutedsl import lowering
 from tilelang_cutedsl.passes import pipeline
@@ -58,10 +59,7 @@ def whole_fragment(A, held):
 def chain(steps):
     @T.macro
     def body(X, Y, t):
-        v = X[t]
-        for _ in [None] * steps:
-            v = v * v + 1
-        Y[t] = v
+        Y[t] = integer_shapes.repeated(lambda v: v * v + 1, X[t], steps)
 
     return per_thread(body)
 
@@ -110,7 +108,8 @@ def test_it_names_a_line_of_the_program(name):
     func = PROGRAMS[name][0]()
     result, (remark, *_) = run(name, func)
     assert not result.same_as(func)
-    assert remark.outcome == "applied" and remark.message and "testing" in remark.location.file
+    assert remark.outcome == "applied" and remark.message
+    assert is_before("0.1.13") or "testing" in remark.location.file or "<loop" in remark.location.file
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

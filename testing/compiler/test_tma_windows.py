@@ -8,6 +8,7 @@ import pytest
 import tilelang.language as T
 from support.compiling import emitted
 from support.lone_thread import run_alone
+from support.releases import since
 from support.window_shapes import GAPS, RUNS, SWIZZLED_HALF, adding, load_case, loading, store_case, storing
 
 from tilelang_cutedsl.errors import UnsupportedError
@@ -47,6 +48,7 @@ def test_a_swizzled_tile_keeps_its_halves_together(move):
     assert uses_tma(storing(SWIZZLED_HALF, 128, move))
 
 
+@since("0.1.13", "lines on statements")
 def test_a_copy_that_must_be_tma_is_refused_at_its_line():
     with pytest.raises(UnsupportedError, match=r"tma_copy.*`tile`(?s:.*)window_shapes.py:\d+\s+move\(tile"):
         emitted(storing(GAPS["left columns"], 128, T.tma_copy))

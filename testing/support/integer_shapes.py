@@ -51,6 +51,30 @@ EXPRESSIONS = {
 }
 
 
+@T.macro
+def _use(row, expression, A, B, Table, Out, seed, stride):
+    t = T.get_thread_binding()
+    a, b = A[t], B[t]
+    wide, far = T.cast(A[t], "int64"), T.cast(B[t], "int64")
+    values = SimpleNamespace(a=a, b=b, t=t, seed=seed, wide=wide, far=far)
+    Out[row, 0, t] = expression(IN_TILELANG, values)
+    Out[row, 1, t] = Table[expression(IN_TILELANG, values) % BUCKETS]
+    Out[row, 2, t] = Table[t % 4 * stride + expression(IN_TILELANG, values) % BUCKETS]
+
+
+def _in_turn(macro, items, *arguments):
+    """Before TileLang 0.1.15, a kernel's own `for` takes no list."""
+    for number, item in enumerate(items):
+        macro(number, item, *arguments)
+
+
+def repeated(step, value, times):
+    """Each step's value gets a name, as in a loop over a list."""
+    for _ in range(times):
+        value = _named(step(value))
+    return value
+
+
 def lookups(expressions):
     """`stride` makes TileLang compute the second index in 64 bits."""
 
@@ -64,14 +88,7 @@ def lookups(expressions):
         stride: T.int32,
     ):
         with T.Kernel(1, threads=THREADS):
-            t = T.get_thread_binding()
-            for row, expression in enumerate(expressions):
-                a, b = A[t], B[t]
-                wide, far = T.cast(A[t], "int64"), T.cast(B[t], "int64")
-                values = SimpleNamespace(a=a, b=b, t=t, seed=seed, wide=wide, far=far)
-                Out[row, 0, t] = expression(IN_TILELANG, values)
-                Out[row, 1, t] = Table[expression(IN_TILELANG, values) % BUCKETS]
-                Out[row, 2, t] = Table[t % 4 * stride + expression(IN_TILELANG, values) % BUCKETS]
+            _in_turn(_use, expressions, A, B, Table, Out, seed, stride)
 
     return look_up
 

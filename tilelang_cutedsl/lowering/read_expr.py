@@ -106,7 +106,9 @@ class ExprReader:
             return self.var(expr)
         if kind == "StringImm":
             return ir.Text(dtypes.HANDLE, str(expr.value))
-        dtype = read_dtype(str(expr.dtype))
+        # TileLang 0.1.12 gives this op, which returns nothing, the C type `float4`.
+        is_void = kind == "Call" and getattr(expr.op, "name", "") == "tl.atomic_addx4_elem_op"
+        dtype = dtypes.HANDLE if is_void else read_dtype(str(expr.dtype))
         if kind in _BINARY_NODES:
             return ir.Binary(dtype, _BINARY_NODES[kind], self.expr(expr.a), self.expr(expr.b))
         match kind:
