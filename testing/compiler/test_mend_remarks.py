@@ -84,6 +84,11 @@ PROGRAMS = {
         lambda: pipeline_shapes.looping(pipeline_shapes.feeding_the_next_step, 2, 8, 1),
         lambda: pipeline_shapes.looping(pipeline_shapes.updating_in_place, 2, 8, 1),
     ),
+    "vector-ends": (lambda: end_shapes.slicing(10), lambda: end_shapes.slicing(12)),
+    "loading-warps": (
+        lambda: pipeline_shapes.indexed(("load", "use"), 2, 8, 1),
+        lambda: pipeline_shapes.indexed(("T.copy(A[k, :], tile)", "use", "at += 1"), 2, 8, 1),
+    ),
     "branch-barriers": (branch_shapes.mirroring, lambda: per_thread(branch_without_a_barrier)),
     "fragment-layouts": (
         lambda: fragment_shapes.changing(fragment_shapes.first_rows),

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import tilelang.language as T
 from support.compiling import built, emitted, run_on_cpu
-from support.end_shapes import THREADS, adding, copying, padding
+from support.end_shapes import THREADS, adding, copying, padding, slicing
 from support.lone_thread import run_alone
+from support.releases import since
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_whole_chunks_need_no_count(shape):
     assert "tl.min" not in emitted(copying(shape, "float32", 4))
 
 
-@pytest.mark.parametrize("returns", [False, True])
+@pytest.mark.parametrize("returns", [False, pytest.param(True, marks=since("0.1.13", "vector results"))])
 @pytest.mark.parametrize(("length", "lanes"), [(5, 2), (10, 4)])
 def test_a_vector_atomic_stops_at_the_end(length, lanes, returns):
     memory, before = np.ones(THREADS * lanes, np.float32), np.zeros(THREADS * lanes, np.float32)
@@ -66,3 +67,29 @@ def test_a_pipeline_fills_with_the_safe_value():
     a, out = np.arange(48, dtype=np.float32).reshape(6, 8), np.zeros((10, 8), np.float32)
     run_alone(padding(5, 8, 1), a, out)
     assert out.tolist() == a.tolist() + [[-9] * 8] * 4
+
+
+@pytest.mark.parametrize("safe_value", [0, -5])
+def test_a_copy_through_a_buffers_own_pointer(safe_value):
+    @T.prim_func
+    def copy(A: T.Tensor((2, 5), "int32"), Out: T.Tensor((16,), "int32")):
+        with T.Kernel(1, threads=4):
+            at, tile = T.get_thread_binding() * 4, T.alloc_shared((16,), "int32")
+            T.annotate_safe_value({A: safe_value})
+            T.ptx_cp_async(tile.access_ptr("w", offset=at), A.access_ptr("r", offset=at), 4)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            for i in T.serial(4):
+                Out[at + i] = tile[at + i]
+
+    out = np.zeros(16, np.int32)
+    run_alone(copy, np.arange(16, dtype=np.int32), out)
+    assert out.tolist() == [*range(10), *[safe_value] * 6]
+
+
+@since("0.1.13", "guards on slices of any tensor")
+@pytest.mark.parametrize("length", [10, T.dynamic("n")], ids=["static", "dynamic"])
+def test_a_slice_keeps_the_elements_before_the_end(length):
+    memory, out, back = np.arange(1, 17, dtype=np.float32), np.ones(16, np.float32), np.zeros(16, np.float32)
+    run_on_cpu(slicing(length), memory[:10], out, back[:10])
+    assert out.tolist() == back.tolist() == (memory * (memory <= 10)).tolist()

@@ -11,6 +11,7 @@ from gpu_checks import dev, same
 from support import branch_shapes, end_shapes, float_shapes, fragment_shapes, integer_shapes, pipeline_shapes
 from support import window_shapes as windows
 from support.lone_thread import NO_TMA
+from support.releases import since
 
 pytestmark = pytest.mark.gpu
 both_pipelines = pytest.mark.parametrize("configs", [None, NO_TMA], ids=["specialised", "plain"])
@@ -68,6 +69,24 @@ def test_stages_change_no_result(step, configs):
     assert all(map(torch.equal, in_order, pipelined))
 
 
+@both_pipelines
+@pytest.mark.parametrize("kind", ["var", "local"])
+@pytest.mark.parametrize("name", [name for name in pipeline_shapes.INDICES if "tensor" not in name])
+def test_an_index_that_the_loop_changes(name, kind, configs):
+    a = np.arange(7 * 512, dtype=np.int32).reshape(-1, 512) * 3
+    funcs = (pipeline_shapes.indexed(pipeline_shapes.INDICES[name], stages, 512, 128, kind) for stages in (0, 3))
+    in_order, pipelined = (run(func, a, np.zeros_like(a), configs=configs)[1] for func in funcs)
+    assert torch.equal(in_order, pipelined)
+
+
+@since("0.1.13", "guards on slices of any tensor")
+def test_a_slice_keeps_the_elements_before_the_end():
+    memory, out, back = torch.arange(1.0, 17), dev(torch.ones(16)), dev(torch.zeros(16))
+    tilelang.compile(end_shapes.slicing(T.dynamic("n")))(dev(memory)[:10], out, back[:10])
+    same(out, memory * (memory <= 10))
+    same(back, memory * (memory <= 10))
+
+
 def scoring(pages):
     @T.prim_func
     def score(
@@ -114,7 +133,7 @@ def test_a_copy_fills_what_lies_past_the_end(shape, dtype, count, fill, skips):
     same(out, want)
 
 
-@pytest.mark.parametrize("returns", [False, True])
+@pytest.mark.parametrize("returns", [False, pytest.param(True, marks=since("0.1.13", "vector results"))])
 @pytest.mark.parametrize(("length", "lanes"), [(5, 2), (10, 4)])
 def test_a_vector_atomic_stops_at_the_end(length, lanes, returns):
     at = torch.arange(end_shapes.THREADS * lanes)

@@ -59,3 +59,16 @@ def padding(rows, columns, threads):
                     Out[k * rows + i, j] = tile[i, j]
 
     return pad
+
+
+def slicing(length):
+    """Copies slices of four out of `A` and into `Back`."""
+
+    @T.prim_func
+    def move(A: T.Tensor((length,), "float32"), Out: T.Tensor((16,), "float32"), Back: T.Tensor((length,), "float32")):
+        with T.Kernel(1, threads=THREADS):
+            at = T.get_thread_binding() * 4
+            Out[at : at + 4] = A[at : at + 4]
+            Back[at : at + 4] = Out[at : at + 4]
+
+    return move

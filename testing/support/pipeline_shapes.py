@@ -1,6 +1,9 @@
 """Pipelined loops that loading ahead would break, and some that it would not. With no stages, each is its own model."""
 
+import re
+
 import tilelang.language as T
+from support.sources import prim_func
 
 STEPS = 6
 
@@ -108,6 +111,45 @@ def loaded_either_way(A, Out, k, tile, width):
             tile[i] = A[k + 1, i]
     _emit(Out, k, tile, width)
 
+
+def indexed(change, stages, width, threads, kind="var"):
+    """A loop whose load takes its row from `at[0]`, or from the variable `at`. `change` is one of `INDICES`.
+
+    If the loop does no more than load and use, the row changes after it.
+    """
+    allocation = {"var": 'T.alloc_var("int32")', "local": 'T.alloc_local((1,), "int32")'}[kind]
+    steps = {
+        "load": "T.copy(A[at % 7, :], tile)",
+        "other": "T.copy(A[at % 7, :], other)",
+        "use": f"for i in T.Parallel({width}): Out[k, i] += tile[i]",
+        "use other": f"for i in T.Parallel({width}): Out[k, i] = other[i] * 2",
+    }
+    body = "\n                ".join(steps.get(step, step) for step in change)
+    source = f"""
+def loop(A: T.Tensor((7, {width}), "int32"), Out: T.Tensor((7, {width}), "int32")):
+    with T.Kernel(1, threads={threads}):
+        tile, other = T.alloc_shared(({width},), "int32"), T.alloc_shared(({width},), "int32")
+        own = {allocation}
+        at = 0
+        for _ in T.serial(2):
+            for k in T.Pipelined({STEPS}, num_stages={stages}):
+                {body}
+            {"at += 2" if len(change) == 2 else ""}
+"""
+    return prim_func(re.sub(r"\bat\b", "own" if kind == "var" else "own[0]", source), "loop")
+
+
+_ADD_INDEX = "if T.get_thread_binding() == 0: Out[6, k] = at"
+INDICES = {
+    "set before the load": ("at = k * 3", "load", "use"),
+    "set after the loop": ("load", "use"),
+    "used by both": ("at = k * 3", "load", "use", _ADD_INDEX),
+    "counted and used by both": ("at += 1", "load", "use", _ADD_INDEX),
+    "counted after the load": ("load", "use", "at += 1"),
+    "counted between loads": ("load", "at += 1", "other", "use other", "use"),
+    "read from the tile": ("load", "use", "at = tile[0] // 8 + 2"),
+    "named, from a tensor": ("row = Out[6, 0]", "T.copy(A[row, :], tile)", "use", "Out[6, 0] = k"),
+}
 
 HAZARDS = (
     *(read_through_a_view, read_as_bytes, written_through_a_view, used_only_through_a_view),

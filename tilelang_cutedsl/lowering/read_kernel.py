@@ -68,6 +68,11 @@ class KernelReader(StmtReader):
         scope = str(buffer.scope())
         dtype = read_element_type(str(buffer.dtype), scope)
         if scope == "local.var":
+            if math.prod(map(int, buffer.shape)) > 1:
+                raise UnsupportedError(
+                    f"two stages of a pipeline use the variable `{buffer.name}`, which has room for one value. "
+                    "Use T.alloc_local"
+                )
             return self.variable(alloc, dtype)
         var = self.define(buffer.data, dtype.element)
         if scope == "shared.dyn":

@@ -42,6 +42,7 @@ from tilelang_cutedsl.passes.tile.float_rules import keep_float_rules
 from tilelang_cutedsl.passes.tile.fragment_layouts import cover_fragments
 from tilelang_cutedsl.passes.tile.integer_overflow import keep_wrapping
 from tilelang_cutedsl.passes.tile.jump_targets import keep_jump_targets
+from tilelang_cutedsl.passes.tile.loading_warps import keep_loads_with_their_variables
 from tilelang_cutedsl.passes.tile.long_chains import cut_long_chains
 from tilelang_cutedsl.passes.tile.parameters import refuse_shared_parameters
 from tilelang_cutedsl.passes.tile.pipeline_hazards import unpipeline_hazards
@@ -49,6 +50,7 @@ from tilelang_cutedsl.passes.tile.safe_values import keep_safe_values
 from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
 from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
 from tilelang_cutedsl.passes.tile.tma_windows import keep_gaps_from_tma
+from tilelang_cutedsl.passes.tile.vector_ends import guard_vector_ends
 from tilelang_cutedsl.passes.tile.wide_names import keep_names_wide
 from tilelang_cutedsl.target import Target
 
@@ -62,8 +64,10 @@ TILE = (
     give_threads_their_atomics,
     keep_safe_values,
     guard_tensor_ends,  # after `safe-values`, which leaves it the copies that fill with zeros
+    guard_vector_ends,
     keep_jump_targets,
     unpipeline_hazards,
+    keep_loads_with_their_variables,  # after `pipeline-hazards`, for the loops that are still pipelined
     separate_branches,  # after the passes that end pipelining: it leaves pipelined loops alone
     guard_empty_loops,  # after those too, since it treats pipelined loops differently
     # Last, because these ask which layouts TileLang will choose for the program as it now is.

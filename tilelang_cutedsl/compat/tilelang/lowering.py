@@ -13,6 +13,8 @@ from tilelang.engine.lower import _prepare_device_codegen_mod, get_host_call, is
 from tilelang_cutedsl.compat.tilelang import package, pass_timing
 from tilelang_cutedsl.compat.tilelang.backends import registry
 
+MOVES_INDICES_AHEAD = not package.is_before("0.1.16")
+"""Whether a pipeline runs the stores that a `T.copy` takes its indices from ahead, along with the copy."""
 _QUIET = {
     "tl.disable_data_race_check": True,
     "tl.layout_visualization_enable": False,

@@ -1,29 +1,25 @@
 """Run a `T.Pipelined` loop in order where loading ahead would change what it reads.
 
-TileLang moves each copy from global to shared memory some steps ahead, and gives its tile one version for each step in
-flight. That is right only if the copy's source is ready early, and if every read of the tile wants what the same step's
-copy wrote. TileLang checks neither, and it takes a view of the tile for another buffer, with one version.
+TileLang moves each copy from global to shared memory some steps ahead, with the statements that compute its address,
+and gives what they write one version for each step in flight. That is right only if all that they read is ready early,
+and if every later read wants what the same step wrote. TileLang checks neither. It also takes a view for another
+buffer, with one version, and gives versions to a `T.alloc_var`, which has room for one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from tilelang_cutedsl.compat.tilelang.lowering import MOVES_INDICES_AHEAD
 from tilelang_cutedsl.compat.tvm import key_of, tirx, tvm
 from tilelang_cutedsl.lowering.locate import location_of
 from tilelang_cutedsl.passes.base import Context, Level, required
-from tilelang_cutedsl.passes.tile.common.syntax import (
-    PIPELINING,
-    Names,
-    find,
-    is_pipelined,
-    is_shared,
-    replace,
-    with_body,
-    with_loop,
-)
-from tilelang_cutedsl.passes.tile.common.windows import READ, WRITE, Step, Window, is_same, steps_of
+from tilelang_cutedsl.passes.tile.common.dependences import Access, Dependences
+from tilelang_cutedsl.passes.tile.common.syntax import Names, find, is_pipelined, without_pipelining
+from tilelang_cutedsl.passes.tile.common.windows import READ, WRITE, is_same
+
+_ASSIGNED_STAGES = ("tl_pipeline_stage", "software_pipeline_stage")
 
 
 @required("pipeline-hazards", Level.TILE)
@@ -31,59 +27,69 @@ def unpipeline_hazards(func: Any, context: Context) -> Any:
     loops = [loop for loop in find(func.body, "For") if is_pipelined(loop)]
     if not loops:
         return func
-    steps, names = steps_of(func.body), Names(func)
+    program, names = Dependences(func), Names(func)
     allocated = {key_of(buffer) for block in find(func.body, "SBlock") for buffer in block.alloc_buffers}
     at_risk = set()
     for loop in loops:
-        if (hazard := next(_Pipeline(loop, steps, names, allocated).hazards(), None)) is not None:
-            at_risk.add(key_of(loop))
+        if (hazard := next(_Pipeline(loop, program, names, allocated).hazards(), None)) is not None:
+            at_risk.add(key_of(loop.loop_var))
             context.applied(f"the loop over `{loop.loop_var.name}` is not pipelined: {hazard}", location_of(loop))
-
-    def change(original: Any, loop: Any) -> Any:
-        if key_of(original) not in at_risk:
-            return None
-        annotations = {name: value for name, value in loop.annotations.items() if name not in PIPELINING}
-        return with_loop(loop, annotations=annotations)
-
-    return with_body(func, replace(func.body, ["For"], change)) if at_risk else func
-
-
-class _Access(NamedTuple):
-    position: int
-    step: Step
-    window: Window
+    return without_pipelining(func, at_risk)
 
 
 class _Pipeline:
-    def __init__(self, loop: Any, steps: list[Step], names: Names, allocated: set[int]) -> None:
-        self._loop, self._names, self._allocated = loop, names, allocated
-        self._accesses: dict[int, list[_Access]] = {}
-        self._inside = [at for at, step in enumerate(steps) if any(loop.same_as(each) for each in step.loops)]
-        self._loads = {at: steps[at] for at in self._inside if _is_load(steps[at])}
+    def __init__(self, loop: Any, program: Dependences, names: Names, allocated: set[int]) -> None:
+        self._loop, self._program, self._names, self._allocated = loop, program, names, allocated
+        self._accesses, self._inside = program.accesses, program.inside(loop)
+        self._loads = program.loads(self._inside)
+        self._early = program.needed_by(self._loads, self._inside, through_memory=True)
         """The steps that TileLang runs ahead."""
-        for position, step in enumerate(steps):
-            for window in step.windows:
-                self._accesses.setdefault(window.storage, []).append(_Access(position, step, window))
 
     def hazards(self) -> Iterator[str]:
         # Stages that the user has assigned say themselves what may overlap.
         stages = int(self._loop.annotations.get("num_stages", 0))
-        windows = (window for step in self._loads.values() for window in step.windows)
-        for storage, buffer in {
-            window.storage: window.buffer for window in windows if is_shared(window.buffer)
-        }.items():
+        is_assigned = any(name in self._loop.annotations for name in _ASSIGNED_STAGES)
+        for storage, buffer in self._written_by(self._inside if is_assigned else self._early).items():
             inside = [access for access in self._accesses[storage] if self._is_inside(access)]
             if views := [each.window.buffer for each in inside if key_of(each.window.buffer) not in self._allocated]:
-                yield f"it uses its tile through the view `{views[0].name}`"
+                yield f"it uses `{buffer.name}` through the view `{views[0].name}`"
+        if not stages:
+            return
+        for storage, buffer in self._passed_on().items():
+            inside = [access for access in self._accesses[storage] if self._is_inside(access)]
+            if buffer.scope() == "local.var":
+                yield f"its loads and the rest of it both use the variable `{buffer.name}`"
             if stages > 1 and (reason := self._outlives_its_step(inside, self._accesses[storage])):
                 yield f"`{buffer.name}` {reason}"
-        if stages:
-            yield from self._early_reads()
+        for load in self._loads:
+            needed = self._program.needed_by([load], self._inside, through_memory=True)
+            is_copy = isinstance(self._program.steps[load].statement, tirx.Evaluate)
+            for write in filter(self._is_inside, self._program.writes_read_by(needed)):
+                if write.position not in needed:
+                    yield f"it changes `{write.window.buffer.name}` after a load that needs it"
+                if is_copy and not MOVES_INDICES_AHEAD:
+                    yield f"this release of TileLang cannot compute `{write.window.buffer.name}` ahead"
+        yield from self._early_reads()
 
-    def _is_inside(self, access: _Access) -> bool:
+    def _written_by(self, positions: Iterable[int]) -> dict[int, Any]:
+        """The buffers on the chip, by their storage."""
+        windows = (window for at in sorted(positions) for window in self._program.steps[at].windows)
+        return {each.storage: each.buffer for each in windows if each.use & WRITE and each.buffer.scope() != "global"}
+
+    def _passed_on(self) -> dict[int, Any]:
+        """What gets a version for each step in flight: the tiles, and whatever else early steps leave for late ones."""
+        passed = self._written_by(self._loads)
+        if prepared := self._written_by(self._early.difference(self._loads)):
+            rest = (at for at in self._inside if at not in self._early)
+            late = self._program.needed_by(rest, self._inside, through_memory=False)
+            used = {window.storage for at in late for window in self._program.steps[at].windows}
+            passed.update((storage, buffer) for storage, buffer in prepared.items() if storage in used)
+        return passed
+
+    def _is_inside(self, access: Access) -> bool:
         return self._inside[0] <= access.position <= self._inside[-1]
 
-    def _outlives_its_step(self, inside: list[_Access], everywhere: list[_Access]) -> str | None:
+    def _outlives_its_step(self, inside: list[Access], everywhere: list[Access]) -> str | None:
         writes = [access for access in inside if access.window.use & WRITE]
         reads = [access for access in inside if access.window.use & READ]
         after = next((access for access in everywhere if access.position > self._inside[-1]), None)
@@ -101,16 +107,16 @@ class _Pipeline:
             return "is written before the loop, and only partly inside it"
         return None
 
-    def _follows_a_write(self, read: _Access, writes: list[_Access]) -> bool:
+    def _follows_a_write(self, read: Access, writes: list[Access]) -> bool:
         earlier = [write for write in writes if write.position < read.position and self._keeps_pace(write, read)]
         return _always_holds([self._open_conditions(write, read) for write in earlier])
 
-    def _keeps_pace(self, write: _Access, read: _Access) -> bool:
+    def _keeps_pace(self, write: Access, read: Access) -> bool:
         """Where the written window moves with the loop, as in a ring, the read one must move with it."""
         pairs = zip(write.window.starts, read.window.starts, strict=False)
         return all(is_same(a, b) or not self._moves(a) for a, b in pairs)
 
-    def _open_conditions(self, write: _Access, read: _Access) -> list[tuple[Any, bool]]:
+    def _open_conditions(self, write: Access, read: Access) -> list[tuple[Any, bool]]:
         """Those under which a whole write happens, but for the read's own. Others choose elements or threads."""
         parallel = {key_of(loop.loop_var) for loop in write.step.loops if loop.kind == tirx.ForKind.PARALLEL}
         return [
@@ -121,7 +127,7 @@ class _Pipeline:
             and parallel.isdisjoint(map(key_of, self._names.sources(condition)))
         ]
 
-    def _fills(self, write: _Access) -> bool:
+    def _fills(self, write: Access) -> bool:
         """A choice of elements does not, but a choice between this write and another does."""
         parallel = {key_of(loop.loop_var) for loop in write.step.loops if loop.kind == tirx.ForKind.PARALLEL}
         chosen = [each for each in write.step.conditions if parallel & set(map(key_of, self._names.sources(each[0])))]
@@ -133,7 +139,7 @@ class _Pipeline:
             for condition, outcome in chosen
         )
 
-    def _is_copied(self, read: _Access, writes: list[_Access]) -> bool:
+    def _is_copied(self, read: Access, writes: list[Access]) -> bool:
         """Whether a tile op writes the very window that is read."""
         return read.window.extents is not None and any(
             isinstance(write.step.statement, tirx.Evaluate)
@@ -143,16 +149,17 @@ class _Pipeline:
         )
 
     def _early_reads(self) -> Iterator[str]:
-        for position, step in self._loads.items():
+        for position in sorted(self._early):
+            step = self._program.steps[position]
             for read in step.windows:
                 if read.buffer.scope() != "global":
                     continue
                 for write in self._accesses[read.storage]:
                     is_written = write.window.use & WRITE and self._is_inside(write)
-                    if is_written and self._may_reach(write, _Access(position, step, read)):
+                    if is_written and self._may_reach(write, Access(position, step, read)):
                         yield f"it loads from `{read.buffer.name}`, which it also writes"
 
-    def _may_reach(self, write: _Access, read: _Access) -> bool:
+    def _may_reach(self, write: Access, read: Access) -> bool:
         """False for an update in place, where each step writes the window that it has read, and for other rows."""
         if not write.window.buffer.same_as(read.window.buffer):
             return True
@@ -173,7 +180,7 @@ class _Pipeline:
                 return False
         return True
 
-    def _span(self, access: _Access, axis: int, analyzer: Any) -> tuple[Any, int | None]:
+    def _span(self, access: Access, axis: int, analyzer: Any) -> tuple[Any, int | None]:
         """The first index that one step of the loop touches, and how many, if that is a constant."""
         start = self._names.inlined(access.window.starts[axis])
         extent = access.window.extents[axis] if access.window.extents else tirx.const(1, "int32")
@@ -188,19 +195,6 @@ class _Pipeline:
 
     def _moves(self, index: Any) -> bool:
         return any(source.same_as(self._loop.loop_var) for source in self._names.sources(index))
-
-
-def _is_load(step: Step) -> bool:
-    """Whether it fills shared memory from global memory alone."""
-    if not any(is_shared(window.buffer) and window.use == WRITE for window in step.windows):
-        return False
-    if isinstance(step.statement, tirx.Evaluate):
-        return any(window.buffer.scope() == "global" and window.use == READ for window in step.windows)
-    sources = [window.buffer for window in step.windows if window.use & READ]
-    target = step.statement.buffer
-    return any(each.scope() == "global" for each in sources) and not any(
-        each.data.same_as(target.data) for each in sources
-    )
 
 
 def _always_holds(alternatives: list[list[tuple[Any, bool]]]) -> bool:

@@ -20,7 +20,7 @@ from tilelang_cutedsl.passes.tile.common.syntax import (
     op_name,
     with_statements,
 )
-from tilelang_cutedsl.passes.tile.common.windows import POINTER, element_at, region_of
+from tilelang_cutedsl.passes.tile.common.windows import buffers_of, element_at, pointee, region_of
 from tilelang_cutedsl.passes.tile.tensor_ends import CP_ASYNC, elements_of
 from tilelang_cutedsl.passes.tile.tma_windows import COPY, without_tma
 
@@ -30,22 +30,20 @@ def keep_safe_values(func: Any, context: Context) -> Any:
     tensors = {key for key, value in annotation_of(func, "safe_value_map").items() if not _is_zero(value)}
     if not tensors or pass_configs().get("tl.disable_safe_memory_legalize"):
         return func
-    replacements = {}
+    replacements, buffers = {}, buffers_of(func)
     for statement in calls_of(func.body, (COPY, *CP_ASYNC)):
         call = statement.value
         if op_name(call) == COPY:
             source, target = map(region_of, list(call.args)[:2])
             if source and target and source.storage in tensors and is_shared(target.buffer):
                 replacements[key_of(statement)] = without_tma(statement)
-        elif op_name(call.args[0]) == op_name(call.args[1]) == POINTER and _storage_at(call.args[1]) in tensors:
-            replacements[key_of(statement)] = _one_by_one(statement)
+        else:
+            place, first = (pointee(pointer, buffers) for pointer in list(call.args)[:2])
+            if place is not None and first is not None and key_of(first.buffer.data) in tensors:
+                replacements[key_of(statement)] = _one_by_one(statement, place, first)
         if key_of(statement) in replacements:
             context.applied("threads make this copy, to fill it with the safe value", location_of(statement))
     return with_statements(func, replacements)
-
-
-def _storage_at(pointer: Any) -> int:
-    return key_of(pointer.args[0].buffer.data)
 
 
 def _is_zero(value: Any) -> bool:
@@ -53,9 +51,9 @@ def _is_zero(value: Any) -> bool:
     return isinstance(number, (int, float)) and number == 0 and math.copysign(1, number) > 0
 
 
-def _one_by_one(statement: Any) -> Any:
+def _one_by_one(statement: Any, target: Any, source: Any) -> Any:
     """TileLang guards each of these loads."""
-    target, source, _, *condition = statement.value.args
+    condition = list(statement.value.args)[3:]
     step = tirx.Var("element", "int32")
     value, place = element_at(source, step), element_at(target, step)
     if condition:

@@ -8,6 +8,7 @@ so nothing can straddle the end of a tensor whose length is a multiple of that s
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from tilelang_cutedsl.compat import markers
@@ -23,7 +24,7 @@ from tilelang_cutedsl.passes.tile.common.syntax import (
     with_body,
     with_operands,
 )
-from tilelang_cutedsl.passes.tile.common.windows import POINTER, READ, WRITE, element_at, is_packed
+from tilelang_cutedsl.passes.tile.common.windows import POINTER, READ, WRITE, buffers_of, element_at, is_packed, pointee
 
 CP_ASYNC = ("tl.ptx_cp_async", "tirx.ptx_cp_async")
 _VECTOR_ATOMICS = {f"tl.atomic_addx{lanes}{form}_elem_op": lanes for lanes in (2, 4) for form in ("", "_ret")}
@@ -36,10 +37,11 @@ def guard_tensor_ends(func: Any, context: Context) -> Any:
     is_needed = any(op_name(call) in _OPS for call in find(func.body, "Call"))
     if not is_needed or pass_configs().get("tl.disable_safe_memory_legalize"):
         return func
+    buffers = buffers_of(func)
 
     def change(original: Any, node: Any) -> Any:
         if isinstance(node, tirx.Call):
-            return _guarded_value(node) if op_name(node) in _OPS else None
+            return _guarded_copy(node, buffers) if op_name(node) in CP_ASYNC else _guarded_value(node)
         result = _guarded_statement(node) if isinstance(node, tirx.Evaluate) else None
         if result is not None or not node.same_as(original):
             context.applied("this access stops at the tensor's end", location_of(node))
@@ -54,10 +56,8 @@ def elements_of(copy: Any) -> Any:
 
 
 def _guarded_value(call: Any) -> Any:
-    if op_name(call) in CP_ASYNC:
-        return _guarded_copy(call)
     lanes = _VECTOR_ATOMICS.get(op_name(call), 0)
-    if call.dtype == "handle" or (fits := _fits(call, lanes)) is None:
+    if "_ret_" not in op_name(call) or call.dtype.lanes != lanes or (fits := _fits(call, lanes)) is None:
         return None
     before = [
         _add_element(call, lane, "tl.atomic_add_ret_elem_op", call.args[0].args[0].dtype) for lane in range(lanes)
@@ -79,14 +79,14 @@ def _guarded_statement(statement: Any) -> Any:
     return tirx.IfThenElse(fits, statement, tirx.SeqStmt(each), span)
 
 
-def _guarded_copy(call: Any) -> Any:
+def _guarded_copy(call: Any, buffers: Mapping[int, Any]) -> Any:
     """The instruction takes a count of bytes to read, and fills the rest with zeros."""
     target, source, size, *condition = call.args
-    if op_name(source) != POINTER or not isinstance(target, tirx.Call):
+    if (first := pointee(source, buffers)) is None or not isinstance(target, tirx.Call):
         return None
     bits = _element_type(source).bits
     count = elements_of(call) * _element_type(target).bits // bits
-    if (left := _elements_left(source, count)) is None:
+    if (left := _elements_left(first, count)) is None:
         return None
     readable = markers.readable((tirx.min(left, count.astype("int64")).astype("int32") * bits + 7) // 8)
     arguments = [target, source, size, tirx.And(condition[0].astype("bool"), readable) if condition else readable]
@@ -95,13 +95,14 @@ def _guarded_copy(call: Any) -> Any:
 
 def _fits(atomic: Any, lanes: int) -> Any:
     """The condition under which all its elements exist, or None if the first one's guard is enough."""
-    counts = (_elements_left(pointer, tirx.const(lanes, "int32")) for pointer in list(atomic.args)[:2])
+    firsts = (pointer.args[0] for pointer in list(atomic.args)[:2] if op_name(pointer) == POINTER)
+    counts = (_elements_left(first, tirx.const(lanes, "int32")) for first in firsts)
     conditions = [left >= lanes for left in counts if left is not None]
     return tirx.all(*conditions) if conditions else None
 
 
 def _add_element(atomic: Any, lane: int, op: str, dtype: Any) -> Any:
-    place, value = (element_at(pointer, lane) for pointer in list(atomic.args)[:2])
+    place, value = (element_at(pointer.args[0], lane) for pointer in list(atomic.args)[:2])
     return call_of(dtype, op, call_of("handle", POINTER, place, 1, READ | WRITE), value.astype(place.dtype))
 
 
@@ -110,9 +111,9 @@ def _element_type(pointer: Any) -> Any:
     return pointer.args[0].dtype
 
 
-def _elements_left(pointer: Any, count: Any) -> Any:
-    """From a pointer to the end of its tensor, or of its row if rows have gaps. None if it cannot be under `count`."""
-    if op_name(pointer) != POINTER or (first := pointer.args[0]).buffer.scope() != "global":
+def _elements_left(first: Any, count: Any) -> Any:
+    """From an element to the end of its tensor, or of its row if rows have gaps. None if never under `count`."""
+    if first.buffer.scope() != "global":
         return None
     axes = list(zip(first.indices, first.buffer.shape, strict=True))
     offset, length = tirx.const(0, "int64"), tirx.const(1, "int64")

@@ -34,18 +34,18 @@ COPY = "tl.tileop.copy"
 _TMA_COPY = "tl.tileop.tma_copy"
 _ATOMIC_ADD = "tl.tileop.atomicadd"
 _TAG = "own.window"
-_FIRST_WITH_TMA = 90
+FIRST_WITH_TMA = 90
 
 
 @required("tma-windows", Level.TILE)
 def keep_gaps_from_tma(func: Any, context: Context) -> Any:
-    if context.target.sm < _FIRST_WITH_TMA:
+    if context.target.sm < FIRST_WITH_TMA:
         return func
     # A copy that TMA loses may be the one that chose the layout for the others.
     while unfit := _unfit(func):
         for statement in unfit:
             tile, location = _tile_of(statement.value).buffer.name, location_of(statement)
-            if _needs_tma(statement.value):
+            if needs_tma(statement.value):
                 raise UnsupportedError(
                     f"cannot compile `{op_name(statement.value)}`: TMA needs one aligned run of memory, and this "
                     f"window of `{tile}` is not. Use a plain T.copy, or give the window a tile of its own",
@@ -77,7 +77,7 @@ def _prefers(call: Any) -> str:
     return str(getattr(value, "value", value))
 
 
-def _needs_tma(call: Any) -> bool:
+def needs_tma(call: Any) -> bool:
     return op_name(call) == _TMA_COPY or _is_set(call, "cluster_mask") or _is_set(call, "is_tma_copy")
 
 
@@ -94,8 +94,8 @@ def _may_use_tma(call: Any, loads_do: bool) -> bool:
         return _is_set(call, "use_tma")
     if _is_set(call, "is_gather4") or _is_set(call, "is_scatter4"):
         return False
-    if _needs_tma(call) or _prefers(call):
-        return _needs_tma(call) or _prefers(call) == "tma"
+    if needs_tma(call) or _prefers(call):
+        return needs_tma(call) or _prefers(call) == "tma"
     source, target = (region.args[0].buffer for region in list(call.args)[:2])
     is_store = is_shared(source)
     if source.dtype.bits not in (4, target.dtype.bits):
@@ -112,7 +112,7 @@ def _unfit(func: Any) -> list[Any]:
     specialises = not pass_configs().get("tl.disable_warp_specialized")
     loads_do = specialises and any(map(is_pipelined, find(func.body, "For")))
     copies = [each for each in copies if _may_use_tma(each.value, loads_do)]
-    if askew := [each for each in copies if not _needs_tma(each.value) and _starts_askew(each.value)]:
+    if askew := [each for each in copies if not needs_tma(each.value) and _starts_askew(each.value)]:
         return askew
     annotated = annotation_of(func, "layout_map")
     tiles = ((each, _tile_of(each.value)) for each in copies)
@@ -162,7 +162,7 @@ def _unfit_for_their_layouts(func: Any, suspects: list[Any]) -> list[Any]:
 
 def _fits(tile: Window, layout: Any, written: Any, integers: Integers) -> bool:
     """In doubt, a copy that threads can do is left to them, and one that they cannot is left as it is."""
-    is_needed = _needs_tma(written)
+    is_needed = needs_tma(written)
     is_plain = layout is None or placement.is_plain(layout)
     # Only a copy through a tensor map gives its tile a layout.
     is_bulk = op_name(written) != _ATOMIC_ADD and (

@@ -138,6 +138,16 @@ def with_statements(func: Any, replacements: Mapping[int, Any]) -> Any:
     return with_body(func, replace(func.body, kinds, lambda old, _: replacements.get(key_of(old))))
 
 
+def without_pipelining(func: Any, loop_variables: Container[int]) -> Any:
+    def change(_: Any, loop: Any) -> Any:
+        if key_of(loop.loop_var) not in loop_variables:
+            return None
+        annotations = {name: value for name, value in loop.annotations.items() if name not in PIPELINING}
+        return with_loop(loop, annotations=annotations)
+
+    return with_body(func, replace(func.body, ["For"], change)) if loop_variables else func
+
+
 def with_annotations(call: Any, annotations: Mapping[str, Any]) -> Any:
     """For a statement that is one call."""
     return tirx.Evaluate(tirx.Call(call.value.dtype, call.value.op, call.value.args, annotations), get_stmt_span(call))

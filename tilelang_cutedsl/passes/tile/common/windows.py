@@ -78,6 +78,8 @@ class Step(NamedTuple):
     """A statement with no others in it, or the header of a branch or a loop."""
 
     statement: Any
+    evaluated: Any
+    """The statement, or the header's expression."""
     windows: list[Window]
     loops: tuple[Any, ...]
     """Those around it, outermost first."""
@@ -92,7 +94,7 @@ def steps_of(root: Any) -> list[Step]:
     def visit(node: Any, loops: tuple[Any, ...], conditions: tuple[tuple[Any, bool], ...]) -> None:
         def note(part: Any) -> None:
             parallel = {key_of(loop.loop_var): loop for loop in loops if loop.kind == tirx.ForKind.PARALLEL}
-            steps.append(Step(node, windows_of(part, parallel), loops, conditions))
+            steps.append(Step(node, part, windows_of(part, parallel), loops, conditions))
 
         match type(node).__name__:
             case "SeqStmt":
@@ -131,9 +133,24 @@ def is_packed(buffer: Any) -> bool:
     return True
 
 
-def element_at(pointer: Any, step: Any) -> Any:
-    """The element that lies `step` after the one that a `T.access_ptr` points at, counting on into later rows."""
-    first = pointer.args[0]
+def buffers_of(func: Any) -> dict[int, Any]:
+    """The parameters and allocations, by their storage."""
+    allocated = (buffer for block in find(func.body, "SBlock") for buffer in block.alloc_buffers)
+    return {key_of(buffer.data): buffer for buffer in (*func.buffer_map.values(), *allocated)}
+
+
+def pointee(pointer: Any, buffers: Mapping[int, Any]) -> Any:
+    """The element that `T.access_ptr` or a buffer's own `access_ptr` points at. None if that is not known."""
+    if op_name(pointer) == POINTER:
+        return pointer.args[0]
+    buffer = buffers.get(key_of(pointer.args[1])) if op_name(pointer) == "tirx.tvm_access_ptr" else None
+    if buffer is None or buffer.dtype != pointer.args[0].dtype or not is_packed(buffer):
+        return None
+    return element_at(tirx.BufferLoad(buffer, [0] * len(buffer.shape)), pointer.args[2])
+
+
+def element_at(first: Any, step: Any) -> Any:
+    """The element that lies `step` after the first, counting on into later rows."""
     indices, carry = list(first.indices), step
     for axis in reversed(range(len(indices))):
         total = indices[axis] + carry
