@@ -93,3 +93,18 @@ def test_a_sum_that_is_too_deep_for_pythons_stack():
             Out[0] = sum(map(X.__getitem__, np.arange(600).tolist())) >> 1
 
     assert emitted(add_up).count("X[") == 600
+
+
+def test_shifts_and_unsigned_sums_keep_no_marker():
+    @T.prim_func
+    def fields(X: T.Tensor((32,), "uint32"), Out: T.Tensor((2, 32), "int32")):
+        with T.Kernel(1, threads=32):
+            t = T.get_thread_binding()
+            byte = X[t] & 255
+            Out[0, t] = T.min((byte - 1) >> 23, 300)
+            Out[1, t] = T.min(T.reinterpret(X[t], "int32") << 1, 0)
+
+    x, out = np.arange(32, dtype=np.uint32) << 26, np.zeros((2, 32), np.int32)
+    run_on_cpu(fields, x, out)
+    assert out.tolist() == [[300] * 32, np.minimum(x.view(np.int32) << 1, 0).tolist()]
+    assert "tl.wrapped" not in emitted(fields)

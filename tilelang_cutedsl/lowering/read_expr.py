@@ -187,7 +187,7 @@ class ExprReader:
             case markers.AS_WRITTEN | markers.NAMED | markers.WRAPPED, (value,):
                 # TileLang may have widened the argument, along with an index around it.
                 value = value if value.dtype == dtype else ir.Cast(dtype, value)
-                return ir.Call(dtype, op, (value,)) if op == markers.WRAPPED else value
+                return ir.Call(dtype, op, (value,)) if op == markers.WRAPPED and _may_be_promised(value) else value
             case "tl.ptx_cp_async" | "tirx.ptx_cp_async", (*copied, _) if len(copied) == 3:
                 args = (*copied, *_condition_and_count(args[3]))
             case "tirx.large_uint_imm", (ir.Const(value=low), ir.Const(value=high)):
@@ -217,6 +217,11 @@ def _with_addresses(call: ir.Call) -> ir.Call:
         if ir.Use.PLACE in use and isinstance(arg, ir.Load) and arg.dtype != dtypes.HANDLE:
             args[position] = ir.Address.of(arg)
     return ir.updated(call, args=tuple(args))
+
+
+def _may_be_promised(value: ir.Expr) -> bool:
+    """Whether an index could declare it free of overflow. Unsigned arithmetic and shifts wrap with no marker."""
+    return value.dtype.kind == "int" and not (isinstance(value, ir.Binary) and value.op == "<<")
 
 
 def _may_split_a_word(access: Any) -> bool:

@@ -83,6 +83,8 @@ class _Costs:
                 return 1 + self.of(node.a) + self.of(node.b)
             case ir.Cast() if node.dtype.is_integer and node.value.dtype.is_integer:
                 return self.of(node.value)
+            case ir.Call(op="own.wrapped", args=(value,)):
+                return self.of(value)
         return _EXPENSIVE
 
     def _is_register(self, access: ir.Load | ir.Store, dtype: object) -> bool:
