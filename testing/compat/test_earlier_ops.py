@@ -71,6 +71,71 @@ def test_a_scan_of_a_matrix_runs():
     assert torch.equal(tilelang.compile(column_scan(), [1])(x), x.cumsum(0))
 
 
+def window_scan(source, result, op=T.cumsum):
+    @T.prim_func
+    def scan(X: T.Tensor((8, 48), "float32"), Y: T.Tensor((8, 48), "float32")):
+        with T.Kernel(1, threads=64):
+            tile, other = T.alloc_shared((8, 48), "float32"), T.alloc_shared((8, 48), "float32")
+            T.copy(X, tile)
+            T.copy(X, other)
+            op(tile[source], other[result], dim=1)
+            T.copy(other, Y)
+
+    return scan
+
+
+@pytest.mark.parametrize("op", [T.cumsum, T.cummax])
+@pytest.mark.parametrize(
+    ("source", "result", "expected"),
+    [
+        (np.s_[0:8, 0:40], np.s_[0:8, 0:40], "tile, other, (8, 40), (48, 48)"),
+        (np.s_[2:6, 0:48], np.s_[0:4, 0:48], "tile + 96, other, (4, 48), (48, 48)"),
+        (np.s_[0:1, 0:16], np.s_[0:1, 8:24], "tile, other + 8, (1, 16), (48, 48)"),
+    ],
+)
+def test_a_scan_of_a_window_is_right_or_refused(source, result, expected, op):
+    func = window_scan(source, result, op)
+    if is_before("0.1.13"):
+        with pytest.raises(UnsupportedError, match=r"tl\.tileop\.cum.*window of `(tile|other)`(?s:.*)op\(tile\[source"):
+            emitted(func)
+    else:
+        assert expected in emitted(func)
+
+
+def test_a_scan_of_the_first_rows_is_not_refused():
+    assert "tile, other, (4, 48), (48, 48)" in emitted(window_scan(np.s_[0:4, 0:48], np.s_[0:4, 0:48]))
+
+
+def scans_by_the_second_warpgroup():
+    @T.prim_func
+    def scan(X: T.Tensor((9, 48), "int32"), Y: T.Tensor((9, 48), "int32")):
+        with T.Kernel(1, threads=256):
+            tile, line = T.alloc_shared((8, 48), "int32"), T.alloc_shared((48,), "int32")
+            T.copy(X[0:8, :], tile)
+            T.copy(X[8, :], line)
+            T.sync_threads()
+            with T.ws(1):
+                T.cumsum(tile, dim=1)
+                T.cumsum(line)
+            T.sync_threads()
+            T.copy(tile, Y[0:8, :])
+            T.copy(line, Y[8, :])
+
+    return scan
+
+
+def test_a_scan_counts_its_threads_from_the_first_that_runs_it():
+    func = scans_by_the_second_warpgroup()
+    assert emitted(func).count("period=128" if is_before("0.1.16") else "first_thread=128") == 2
+    assert "shfl.sync.up" in built(func).ptx
+
+
+@pytest.mark.gpu
+def test_scans_by_later_threads_run():
+    x = torch.randint(-9, 9, (9, 48), device="cuda", dtype=torch.int32)
+    assert tilelang.compile(scans_by_the_second_warpgroup(), [1])(x).tolist() == x.cumsum(1).tolist()
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_clamp_keeps_a_nan_only_where_it_is_an_op(dtype):
     @T.prim_func

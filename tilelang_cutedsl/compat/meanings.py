@@ -12,3 +12,9 @@ SUMS_WARPS_FIRST = package.is_before("0.1.16")
 
 EXTREMA_RETURN_BY_TYPE = package.is_before("0.1.13")
 """An atomic maximum or minimum with `return_prev` is the plain op, with the element's type for its result."""
+
+SCANS_LOSE_WINDOWS = package.is_before("0.1.13")
+"""A scan of a matrix starts at the tile's first element, and takes the rows to have no gaps."""
+
+SCANS_LOSE_FIRST_THREAD = package.is_before("0.1.16")
+"""A scan is told how many threads run it, but not which: in a `T.ws` block they need not start at 0."""

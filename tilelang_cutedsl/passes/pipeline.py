@@ -47,6 +47,7 @@ from tilelang_cutedsl.passes.tile.long_chains import cut_long_chains
 from tilelang_cutedsl.passes.tile.parameters import refuse_shared_parameters
 from tilelang_cutedsl.passes.tile.pipeline_hazards import unpipeline_hazards
 from tilelang_cutedsl.passes.tile.safe_values import keep_safe_values
+from tilelang_cutedsl.passes.tile.scan_windows import refuse_lost_scan_windows
 from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
 from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
 from tilelang_cutedsl.passes.tile.tma_windows import keep_gaps_from_tma
@@ -56,6 +57,7 @@ from tilelang_cutedsl.target import Target
 
 TILE = (
     refuse_shared_parameters,  # first: the others tell tensors apart by their data
+    refuse_lost_scan_windows,  # before any pass rebuilds a call, which on TileLang 0.1.12 holds the line
     drop_dead_reducers,  # before TileLang's own passes, which several below call, refuse such a reducer
     cut_long_chains,  # before anything puts values in place of their names
     keep_float_rules,  # after `long-chains`: nothing cancels across a name that is kept

@@ -38,11 +38,23 @@ def _scan_line(
         carry[0] = shfl(value, 0 if reverse else WARP_SIZE - 1)
 
 
+def _rank(first_thread: int, period: int) -> Value:
+    """Numbers the threads that scan from 0. Any `period` threads in a row have each remainder once."""
+    return i32(u32(thread_idx()) % period) if period else thread_idx() - first_thread
+
+
 def scan(
-    kind: str, source: Pointer, result: Pointer, length: Operand, *, reverse: bool = False, first_thread: int = 0
+    kind: str,
+    source: Pointer,
+    result: Pointer,
+    length: Operand,
+    *,
+    reverse: bool = False,
+    first_thread: int = 0,
+    period: int = 0,
 ) -> None:
-    """Running "sum" or "max" of one line, by the warp that starts at `first_thread`."""
-    with when(u32(thread_idx() - first_thread) < WARP_SIZE):
+    """Running "sum" or "max" of one line, by one warp. Where `first_thread` is unknown, `period` counts the threads."""
+    with when(u32(_rank(first_thread, period)) < WARP_SIZE):
         _scan_line(kind, source, result, i32(length), (1, 1), reverse)
 
 
@@ -57,9 +69,10 @@ def scan_2d(
     threads: int,
     reverse: bool = False,
     first_thread: int = 0,
+    period: int = 0,
 ) -> None:
     """`scan` along `axis` of a matrix. The warps of `threads` threads take lines in turn."""
     pitches = (i32(row_strides[0]), i32(row_strides[1]))
     between, along = (pitches, (1, 1)) if axis == 1 else ((1, 1), pitches)
-    for line in loop(thread_idx() - first_thread >> 5, i32(shape[1 - axis]), threads // WARP_SIZE):
+    for line in loop(_rank(first_thread, period) >> 5, i32(shape[1 - axis]), threads // WARP_SIZE):
         _scan_line(kind, source + line * between[0], result + line * between[1], i32(shape[axis]), along, reverse)

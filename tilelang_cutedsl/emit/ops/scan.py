@@ -19,7 +19,9 @@ def _scan(emit: Expressions, call: ir.Call) -> Code:
     element = emit.pointee(call.args[0])
     if element.bits < 8 or element != emit.pointee(call.args[1]):
         raise emit.unsupported(f"{element} cannot be scanned into {emit.pointee(call.args[1])}")
-    keywords = {key: value for key, value in (("reverse", bool(reverse)), ("first_thread", first_thread)) if value}
+    period = threads if call.annotations.get("starts_anywhere") else 0
+    optional = {"reverse": bool(reverse), "first_thread": first_thread, "period": period}
+    keywords = {key: value for key, value in optional.items() if value}
     if not is_matrix:
         return emit.call("scan", kind, *call.args, **keywords)
     return emit.call(
