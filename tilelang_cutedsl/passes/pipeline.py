@@ -48,6 +48,7 @@ from tilelang_cutedsl.passes.tile.parameters import refuse_shared_parameters
 from tilelang_cutedsl.passes.tile.pipeline_hazards import unpipeline_hazards
 from tilelang_cutedsl.passes.tile.safe_values import keep_safe_values
 from tilelang_cutedsl.passes.tile.scan_windows import refuse_lost_scan_windows
+from tilelang_cutedsl.passes.tile.shared_reuse import keep_tiles_apart
 from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
 from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
 from tilelang_cutedsl.passes.tile.tma_windows import keep_gaps_from_tma
@@ -67,6 +68,7 @@ TILE = (
     keep_safe_values,
     guard_tensor_ends,  # after `safe-values`, which leaves it the copies that fill with zeros
     guard_vector_ends,
+    keep_tiles_apart,
     keep_jump_targets,
     unpipeline_hazards,
     keep_loads_with_their_variables,  # after `pipeline-hazards`, for the loops that are still pipelined

@@ -15,6 +15,8 @@ from tilelang_cutedsl.compat.tilelang.backends import registry
 
 MOVES_INDICES_AHEAD = not package.is_before("0.1.16")
 """Whether a pipeline runs the stores that a `T.copy` takes its indices from ahead, along with the copy."""
+NO_REUSE = "tl.disable_shared_memory_reuse"
+"""A pass config. `lower_and_split` also takes it as an attribute of the function."""
 _QUIET = {
     "tl.disable_data_race_check": True,
     "tl.layout_visualization_enable": False,
@@ -42,11 +44,17 @@ def lower_and_split(func: Any, backend: Any) -> tuple[Any, Any]:
     entry = str(func.attrs["global_symbol"])
     # MakePackedAPI leaves a function alone if it has a calling convention. The launcher binds arguments itself.
     unpacked = func.with_attr("calling_conv", int(tvm.ir.CallingConv.C_PACKED_FUNC))
-    mod, _ = registry.run_passes(unpacked.without_attr("tilelang_callee_allocated_outputs"), backend)
+    with _without_reuse() if NO_REUSE in func.attrs else contextlib.nullcontext():
+        mod, _ = registry.run_passes(unpacked.without_attr("tilelang_callee_allocated_outputs"), backend)
     # Moving it to the host, as MakePackedAPI would have, makes its calls become launches.
     mod[mod.get_global_var(entry)] = mod[entry].with_attr("target", mod[entry].attrs["target"].host)
     mod = transform.LowerDeviceKernelLaunch()(mod)
     return tvm.tirx.transform.Filter(get_host_call())(mod), tvm.tirx.transform.Filter(is_device_call)(mod)
+
+
+def _without_reuse() -> Any:
+    instruments = list(tvm.transform.PassContext.current().instruments)
+    return tvm.transform.PassContext(opt_level=3, config={**pass_configs(), NO_REUSE: True}, instruments=instruments)
 
 
 def prepare_for_codegen(device: Any) -> Any:
