@@ -1,4 +1,4 @@
-"""The mends to TileLang's builder."""
+"""The mends to TileLang's frontend."""
 
 import numpy as np
 import pytest
@@ -118,3 +118,20 @@ def test_a_variable_is_assigned_while_the_cuda_backend_has_the_compile():
     out = np.zeros(32, np.float32)
     run_on_cpu(fill, out)
     assert out[0] == 1
+
+
+def test_a_literal_is_rounded_to_its_type_before_it_is_rounded_to_an_integer():
+    @T.prim_func
+    def whole(Out: T.Tensor((7,), "float32")):
+        with T.Kernel(1, threads=1):
+            Out[0] = T.ceil(T.float32(8388608.5))
+            Out[1] = T.floor(T.float16(2.9999))
+            Out[2] = T.trunc(T.bfloat16(-6.999))
+            Out[3] = T.round(T.bfloat16(2.501))
+            Out[4] = T.ceil(T.float16(1e-9))
+            Out[5] = T.floor(T.float16(2.998))
+            Out[6] = T.floor(T.float64(0.99999999999))
+
+    out = np.ones(7, np.float32)
+    run_on_cpu(whole, out)
+    assert out.tolist() == [8388608, 3, -7, 2, 0, 2, 0]

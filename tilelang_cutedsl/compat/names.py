@@ -156,6 +156,7 @@ _TILELANG_USED: Names = {
         "structural_hash(node, map_free_vars=)",
     ],
     "tvm_ffi": ["register_error(name_or_cls, cls)"],
+    "tvm.tirx": ["_ffi_api"],
     "tvm.target": ["Target.current(allow_none=)"],
 }
 
@@ -217,6 +218,7 @@ _TILELANG_REPLACED: Names = {
         "Builder.bind(self, name, value, ...)",
         "Builder.prim_func_arg(self, name, value)",
     ],
+    "tvm.tirx._ffi_api": ["ceil", "floor", "nearbyint", "round", "trunc"],
     "tvm.tirx.expr; <0.1.13": ["Call.__init__(self, dtype, op, args, annotations, span)"],
 }
 

@@ -1,11 +1,12 @@
-"""Two mends to the builder that turns a kernel's function into a PrimFunc.
+"""Mends to the frontend, which turns a kernel's function into a PrimFunc.
 
-What they save is lost before any pass sees the program. The builder does not know the target, so they hold for all.
+What they save is lost before any pass sees the program. It does not know the target, so they hold for all.
 """
 
 from __future__ import annotations
 
 import inspect
+import math
 import weakref
 from typing import Any
 
@@ -18,11 +19,30 @@ from tilelang_cutedsl.compat.tilelang.patching import replaces
 
 tirx = tvm.tirx
 _NUMBERS = (int, float)
+_FLOATS = {
+    "float32": (24, -149),
+    "float16": (11, -24),
+    "bfloat16": (8, -133),
+    "float8_e4m3fn": (4, -9),
+    "float8_e5m2": (3, -16),
+}
+"""The significand's bits, and the exponent of the least positive value."""
 
 
 def install() -> None:
     _keep_parameters_apart()
     _expire_conditional_constants()
+    for name in ("ceil", "floor", "trunc", "round", "nearbyint"):
+        replaces(tirx._ffi_api, name)(_round_literal_first)
+
+
+def _round_literal_first(original: Any, value: Any, *rest: Any) -> Any:
+    """A literal keeps all the digits that it was written with, so `T.floor(T.float16(2.9999))` would be 2, not 3."""
+    if isinstance(value, tirx.FloatImm) and str(value.dtype) in _FLOATS and math.isfinite(value.value):
+        bits, least = _FLOATS[str(value.dtype)]
+        unit = 2.0 ** max(math.frexp(value.value)[1] - bits, least)
+        value = tirx.FloatImm(value.dtype, math.copysign(round(value.value / unit) * unit, value.value))
+    return original(value, *rest)
 
 
 def _keep_parameters_apart() -> None:
