@@ -80,3 +80,10 @@ def test_linking_makes_the_cubin_or_gives_the_linkers_log(build):
     library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a"), lto=True)
     cutedsl.link(compiled, library.code, build, lto=True)
     assert compiled.symbols[0].encode() in build.cubin
+
+
+def test_linking_keeps_line_info(build):
+    build = build._replace(line_info=True)
+    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a", line_info=True), lto=True)
+    cutedsl.link(compile_division(build, for_linking=True), library.code, build, lto=True)
+    assert b"test_cutedsl.py" in build.cubin

@@ -195,7 +195,8 @@ def _link_outside(compiled: Compiled, library: bytes, build: Build, *, lto: bool
         own = build.cubin
     # The DSL's LLVM is newer than the one that the linker would choose for cards before Blackwell.
     link_options = [f"-arch={build.arch}", "-O3", *["-nvvm-version=nvvm-latest"] * lto]
-    link_options += [*["-lineinfo"] * build.line_info, *(f"-Xptxas={each}" for each in ptxas_options)]
+    # With `-lineinfo` it would reject the DSL's debug metadata. The lines reach the cubin through ptxas's option.
+    link_options += [f"-Xptxas={each}" for each in ptxas_options]
     build.cubin_file.write_bytes(jit_link.link([own, library], link_options, lto=lto))
 
 
