@@ -6,13 +6,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-_CUTE_TUPLES = (
+_DECLARE_TUPLES = (
     *(f"cute/container/{name}.hpp" for name in ("array", "array_subbyte", "tuple", "type_list")),
     "cute/numeric/arithmetic_tuple.hpp",
+    "cuda/std/__tuple_dir/structured_bindings.h",
 )
 _CHANGES = {
-    # CuTe declares `std::tuple_size` and `std::tuple_element` as variadic, and libcu++ as the standard does.
-    **dict.fromkeys(_CUTE_TUPLES, (rb"class\.\.\. (_Tp>\s+struct tuple_\w+;)", rb"class \1")),
+    # CuTe declares `std::tuple_size` and `std::tuple_element` as variadic, and so does the libcu++ of CUDA 13.0, which
+    # comes with vLLM. Later ones declare them as the standard does.
+    **dict.fromkeys(_DECLARE_TUPLES, (rb"class\.\.\. (_Tp>\s+struct tuple_\w+;)", rb"class \1")),
     # Both define `get` for an integer sequence, which makes CuTe's calls of its own ambiguous.
     "cuda/std/__utility/integer_sequence.h": (rb"\bget(\(integer_sequence<)", rb"__get_unused\1"),
 }
