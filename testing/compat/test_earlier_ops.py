@@ -159,3 +159,17 @@ def test_a_refusal_has_the_users_line():
 
     with pytest.raises(UnsupportedError, match=r'test_earlier_ops\.py:\d+\n +T\.evaluate.*"tirx\.ptx_wait_barrier"'):
         emitted(kernel)
+
+
+def test_branches_on_a_truncating_division_of_negative_numbers():
+    @T.prim_func
+    def kernel(Y: T.Tensor((3, 2), "int32")):
+        with T.Kernel(1, threads=3):
+            t = T.get_thread_binding()
+            if T.truncdiv(t - 3, 6) + T.truncdiv(t - 3, 2) != 0:
+                Y[t, 0] = 1
+            if T.truncmod(t - 3, 6) + T.truncmod(t - 3, 2) > 0:
+                Y[t, 1] = 1
+
+    run_on_cpu(kernel, y := np.zeros((3, 2), np.int32))
+    assert y.tolist() == [[1, 0], [1, 0], [0, 0]]

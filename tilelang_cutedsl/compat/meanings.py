@@ -18,3 +18,6 @@ SCANS_LOSE_WINDOWS = package.is_before("0.1.13")
 
 SCANS_LOSE_FIRST_THREAD = package.is_before("0.1.16")
 """A scan is told how many threads run it, but not which: in a `T.ws` block they need not start at 0."""
+
+PROVER_ROUNDS_DOWN = package.is_before("0.1.16")
+"""Z3 is given a truncating division as its own, which differs for negative operands, and so proves false claims."""

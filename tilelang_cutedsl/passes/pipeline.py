@@ -52,6 +52,7 @@ from tilelang_cutedsl.passes.tile.shared_reuse import keep_tiles_apart
 from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
 from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
 from tilelang_cutedsl.passes.tile.tma_windows import keep_gaps_from_tma
+from tilelang_cutedsl.passes.tile.truncating_division import hide_truncating_division
 from tilelang_cutedsl.passes.tile.vector_ends import guard_vector_ends
 from tilelang_cutedsl.passes.tile.wide_names import keep_names_wide
 from tilelang_cutedsl.target import Target
@@ -64,6 +65,7 @@ TILE = (
     keep_float_rules,  # after `long-chains`: nothing cancels across a name that is kept
     keep_wrapping,
     keep_names_wide,  # after `integer-overflow`, whose analysis would lose the range of a marked name
+    hide_truncating_division,  # after `integer-overflow`, for the same reason
     give_threads_their_atomics,
     keep_safe_values,
     guard_tensor_ends,  # after `safe-values`, which leaves it the copies that fill with zeros
