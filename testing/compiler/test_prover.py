@@ -8,6 +8,7 @@ import random
 import pytest
 import tilelang.language as T
 from support.compiling import compilation
+from support.releases import since
 from tilelang import tvm
 
 from tilelang_cutedsl.compat import prover
@@ -33,6 +34,7 @@ def random_term(rng, variables, depth):
     return build(left, right), list(map(compute, left_values, right_values))
 
 
+@since("0.1.16", "a limit for Z3 that can be raised, and a sound truncating division")
 def test_exactly_the_true_claims_are_proved():
     assert prover.install()
     rng, (a, b) = random.Random(0), (tirx.Var(name, "int32") for name in "ab")
@@ -97,6 +99,7 @@ def answers(monkeypatch):
     return seen
 
 
+@since("0.1.14", "a Z3 context for each program, which the shortcuts need")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_lowering_gives_the_same_program_as_with_the_shortcuts_switched_off(arch, answers):
     func = ragged_rows()

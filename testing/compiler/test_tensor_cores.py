@@ -9,6 +9,7 @@ import pytest
 import tilelang.language as T
 from support import tensor_kernels as kernels
 from support.compiling import built, emitted, pointer_to, run_on_cpu, trace_on_cpu
+from support.releases import is_before, since
 from support.tensor_kernels import NO_ROLES, NO_WGMMA
 from tilelang import tvm
 
@@ -87,6 +88,8 @@ HOPPER = {
 
 @pytest.mark.parametrize("name", HOPPER)
 def test_hopper_instructions(name):
+    if name == "words to a block" and is_before("0.1.13"):
+        pytest.skip("TileLang has copies to another block by words only since 0.1.13")
     make, pass_configs, patterns = HOPPER[name]
     binary = built(make(), pass_configs=pass_configs)
     assert [pattern for pattern in patterns if not re.search(pattern, binary.ptx)] == []
@@ -207,6 +210,7 @@ def test_the_other_blackwell_instructions():
     ]
 
 
+@since("0.1.13", "this op")
 def test_block_scaled_mma():
     def calls(registers, *_):
         form = "float32", "m16n8k64", "row", "col", "mxf4nvf4", 4, "e2m1", "e2m1", "ue4m3"
@@ -338,6 +342,7 @@ def test_a_stage_that_was_copied_to_registers_is_fenced_before_its_release():
     assert consumer_steps("shared")[:2] == ["wgmma_wait", "mbarrier_arrive("]
 
 
+@since("0.1.13", "copies to another block by words")
 def test_barriers_that_publish_stores_to_another_block_have_the_clusters_scope():
     by_words, in_bulk = (built(kernels.send_to_neighbour(length)).ptx for length in (125, 128))
     assert "mbarrier.arrive.release.cluster" in by_words and "parity.acquire.cluster" in by_words

@@ -88,7 +88,7 @@ def test_lazy_calls_agree_with_tilelang(monkeypatch):
     jit = without_compiler(scale)
     kernels = [jit(2.0), jit(3.0), jit(factor=2.0), jit(2.0, size=512)]
     assert [kernel()[0] for kernel in kernels] == [0, 1, 0, 2]
-    with pytest.raises(TypeError, match="must be hashable"):
+    with pytest.raises(TypeError, match="hashable"):
         jit([2.0])
     monkeypatch.setattr(jit._call_form_cache, "lookup", lambda *_: pytest.fail("took the slow path"))
     assert [jit(2.0), jit(3.0), jit(factor=2.0), jit(2.0, size=512)] == kernels

@@ -1,6 +1,5 @@
 """Which compiles reach this backend, and what they return."""
 
-import inspect
 import sys
 
 import numpy as np
@@ -10,6 +9,7 @@ import tilelang.language as T
 import torch
 import tvm_ffi
 from integration.plugin_kernels import add_into, scale
+from support.releases import since
 from tilelang import tvm
 from tilelang.autotuner import AutoTuner
 from tilelang.backend.target import determine_target
@@ -123,7 +123,9 @@ def test_mistakes_are_named():
         lambda: tilelang.jit(add_into).compile(rows=2, width=32),
         lambda: tilelang.JITKernel(scale()),
         lambda: tilelang.par_compile([scale()])[0],
-        lambda: tilelang.par_compile([scale()], executor="process")[0],
+        pytest.param(
+            lambda: tilelang.par_compile([scale()], executor="process")[0], marks=since("0.1.16", "processes")
+        ),
         lambda: tilelang.jit(scale).par_compile([{"factor": 2.0}])[0],
         lambda: AutoTuner(scale, [{}]).compile_args.compile_program(scale()),
         lambda: AutoTuner(scale, [{}]).set_compile_args().compile_args.compile_program(scale()),
@@ -147,6 +149,7 @@ def test_forcing_reaches_lower_and_jit(monkeypatch):
     assert tilelang.lower(scale(), target="cuda").kernel_source == kernel.get_kernel_source()
 
 
+@since("0.1.15", "a current target in the frontend")
 def test_the_frontend_sees_the_cuda_backends_target():
     seen = []
 
@@ -184,10 +187,10 @@ def test_compile_needs_no_gpu_and_no_dsl_in_this_process():
 
 def test_a_call_goes_straight_to_the_launcher():
     kernel = tilelang.compile(scale())
-    assert kernel.__call__ is kernel.adapter.kernel.launch
-    assert not inspect.isroutine(kernel.__call__)
-    with pytest.raises(tilelang_cutedsl.Error):
+    assert kernel.torch_function is kernel.adapter.kernel.launch
+    with pytest.raises(tilelang_cutedsl.Error) as caught:
         kernel()
+    assert "traceable_call" not in [entry.name for entry in caught.traceback]
 
 
 def test_settings_on_the_primfunc_count():
