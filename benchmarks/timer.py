@@ -6,7 +6,7 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +41,23 @@ def measure(call: Callable[[], Any], method: str = "cupti", reset: Callable[[], 
     median, half = statistics.median(samples), len(samples) // 2
     noise = abs(statistics.median(samples[:half]) - statistics.median(samples[half:])) / median
     return {"us": median, "noise": noise, "calls": len(samples), "method": method}
+
+
+def side_by_side(calls: Mapping[str, Callable[[], Any]], count: int = 9) -> tuple[dict[str, float], dict[str, float]]:
+    """Microseconds and noise of calls that take turns, so that a card which slows as it heats treats them alike.
+
+    There are two passes, in opposite orders. The noise is the gap between their medians.
+    """
+    medians: dict[str, list[float]] = {name: [] for name in calls}
+    for names in (list(calls), list(calls)[::-1]):
+        for name in names:
+            calls[name]()
+        turns = itertools.cycle(names)
+        samples = _event_samples(lambda turns=turns: calls[next(turns)](), _flush, count * len(names))
+        for place, name in enumerate(names):
+            medians[name].append(statistics.median(samples[place :: len(names)]))
+    means = {name: statistics.mean(pair) for name, pair in medians.items()}
+    return means, {name: abs(a - b) / means[name] for name, (a, b) in medians.items()}
 
 
 def copy_rate() -> float:

@@ -51,6 +51,8 @@ class Summary:
     """The largest block that ptxas plans for."""
     reads_constant_tensors: bool
     trades_registers: bool
+    asked_knobs: tuple[str, ...] = ()
+    """As `pass.knob`."""
     follows_addresses: bool = False
     """A kernel makes pointers from numbers, as one with a pointer table does."""
 
@@ -96,7 +98,8 @@ class Artifact:
             headers = None if files is None else tuple(FileDigest(*map(str, each)) for each in files)
             binary = Binary(header["ptx"], bytes(cubin), kernels, headers)
             fields = header.get("summary")
-            summary = fields and Summary(**{**fields, "applied_passes": tuple(fields["applied_passes"])})
+            names = {name: tuple(fields.get(name, ())) for name in ("applied_passes", "asked_knobs") if fields}
+            summary = fields and Summary(**{**fields, **names})
             return cls(header["name"], header["arch"], header["source"], binary, header["plan"], summary)
         except (KeyError, TypeError) as error:
             raise container.FormatError(f"is damaged: {error!r}") from None

@@ -16,6 +16,8 @@ _LEAST_SHARED_KIB = 100
 class Target:
     arch: str
     """Such as `sm_90a`; or `cpu`, for tests."""
+    sms: int = 132
+    """Of an H100 SXM or an H200. A kernel is compiled for an architecture, so this only guides choices."""
     registers_per_sm: int = 65536
     static_shared_bytes: int = 48 << 10
     """What a block may have without asking the driver for more."""

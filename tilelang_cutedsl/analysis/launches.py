@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tilelang_cutedsl import ir
@@ -13,6 +13,9 @@ from tilelang_cutedsl.ir import Use
 from tilelang_cutedsl.ir.op_traits import OPAQUE_WIDTH
 from tilelang_cutedsl.support.dtypes import HANDLE
 from tilelang_cutedsl.target import Target
+
+IS_ALIGNED = "own.is_aligned"
+"""In host code: whether a tensor is aligned to 16 bytes."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,29 @@ def parameter_usage(facts: Facts, target: Target) -> list[Usage]:
 def argument_usage(module: ir.Module, target: Target, facts_of: Callable[[ir.Kernel], Facts]) -> dict[ir.Var, Usage]:
     """For each of the program's arguments. The launcher checks that alignment."""
     origins, usage = Origins(module.host), {argument.var: Usage() for argument in module.host.arguments}
+    checked = _checked_tensors(module.host)
     for launch in module.launches():
         for arg, need in zip(launch.args, parameter_usage(facts_of(module.kernel(launch.kernel)), target), strict=True):
             address = origins.address(arg)
             alignment = need.alignment if address is arg else OPAQUE_WIDTH
+            if address in checked.get(launch, ()) and alignment <= OPAQUE_WIDTH:
+                alignment = 1
             for origin in origins.of(arg) & usage.keys():
                 # The alignment of a computed address says nothing about that of its base.
                 usage[origin] |= Usage(alignment if origin is address else 1, need.written)
     return usage
+
+
+def _checked_tensors(host: ir.Host) -> dict[ir.Stmt, set[ir.Expr]]:
+    """For each statement of a branch that is only taken for aligned tensors: which those are."""
+    branches = (stmt for stmt in ir.statements(host) if isinstance(stmt, ir.If))
+    return {stmt: set(_aligned(branch.condition)) for branch in branches for stmt in branch.then}
+
+
+def _aligned(condition: ir.Expr) -> Iterator[ir.Expr]:
+    match condition:
+        case ir.Binary(op="and"):
+            yield from _aligned(condition.a)
+            yield from _aligned(condition.b)
+        case ir.Call(op=op, args=(tensor,)) if op == IS_ALIGNED:
+            yield tensor

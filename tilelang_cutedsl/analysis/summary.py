@@ -10,13 +10,14 @@ from tilelang_cutedsl.analysis.facts import Facts
 from tilelang_cutedsl.artifact import Summary
 
 
-def summarize(kernels: Sequence[Facts], applied_passes: Iterable[str]) -> Summary:
+def summarize(kernels: Sequence[Facts], applied_passes: Iterable[str], asked_knobs: Iterable[str] = ()) -> Summary:
     return Summary(
         applied_passes=tuple(applied_passes),
         most_threads=max((math.prod(facts.geometry.threads or (1024,)) for facts in kernels), default=0),
         reads_constant_tensors=any(map(_reads_constant_tensors, kernels)),
         trades_registers=any(facts.has_call("tl.set_max_nreg") for facts in kernels),
         follows_addresses=any(facts.has_call("own.pointer_at") for facts in kernels),
+        asked_knobs=tuple(asked_knobs),
     )
 
 

@@ -7,6 +7,7 @@ bits, or be safe for some arguments only: the winner serves every later call.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -51,12 +52,19 @@ def _without(name: str) -> Knob:
     return lambda _, artifact: [options.flag_without(name)] if name in _summary(artifact).applied_passes else ()
 
 
+def _values_of(setting: str, values: Sequence[object]) -> Knob:
+    flags = [f"{options.OWN_FLAG_PREFIX}{setting}={value}" for value in values]
+    return lambda _, artifact: flags if setting in _summary(artifact).asked_knobs else ()
+
+
+_PASS_KNOBS = {f"{each.name}.{knob.name}": knob.tried for each in PASSES for knob in each.knobs if knob.tried}
 _TUNED_PASSES = dict.fromkeys((*released.TRACES, *(each.name for each in PASSES if each.is_tuned)))
 KNOBS: dict[str, Knob] = {
     "register_usage_level": _register_usage_level,
     "min_blocks_per_sm": _min_blocks_per_sm,
     "load_cache": _load_cache,
     **{name.replace("-", "_"): _without(name) for name in _TUNED_PASSES},
+    **{re.sub("[-.]", "_", setting): _values_of(setting, values) for setting, values in _PASS_KNOBS.items()},
 }
 
 

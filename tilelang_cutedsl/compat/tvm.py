@@ -35,6 +35,12 @@ def key_of(node: Any) -> int:
     return node.__chandle__()
 
 
+def has_effect(op: Any) -> bool:
+    """Whether a call of it may do more than read."""
+    kind = op.get_attr("TCallEffectKind") if isinstance(op, tvm.ir.Op) else None
+    return kind is None or int(kind) > int(tirx.CallEffectKind.ReadState.value)
+
+
 def is_pure(value: Any) -> bool:
     """Whether it reads no memory and has no effect. TVM replaces a variable that is bound to such a value with it."""
     return int(side_effect(value)) <= int(tirx.CallEffectKind.Pure.value)

@@ -13,7 +13,7 @@ from tilelang_cutedsl.analysis.summary import summarize
 from tilelang_cutedsl.artifact import Artifact, Binary
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
-from tilelang_cutedsl.passes import pipeline
+from tilelang_cutedsl.passes import pipeline, variants
 from tilelang_cutedsl.passes.manager import Observer
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
@@ -47,12 +47,19 @@ class Compilation:
     @lazy
     def as_read(self) -> ir.Module:
         """Before any pass of the IR."""
-        arguments = self.lowered, self.options, self.out_idx, self._writable_references
-        return self._in_tvm(lambda: deep_stack.retry_if_deep(lambda: lowering.read_module(*arguments)))
+        return self._in_tvm(lambda: self._read(self.lowered))
+
+    @lazy
+    def retiled(self) -> ir.Module:
+        """After the optional tile passes. One whose result does not fit is dropped."""
+        written = self.as_read
+        while isinstance(result := self._in_tvm(lambda: self._try_retiling(written)), str):
+            self.passes.undo(next(each for each in pipeline.RETILE if each in self.passes.applied), result)
+        return result
 
     @lazy
     def module(self) -> ir.Module:
-        module = self.as_read
+        module = self.retiled
         module = deep_stack.retry_if_deep(lambda: self.passes.run(pipeline.AFTER_LOWERING, module))
         ir.verify(module)
         return module
@@ -64,8 +71,8 @@ class Compilation:
     @lazy
     def source(self) -> str:
         """If a pass has changed a launch, the source carries the plan, so that an edited copy keeps working."""
-        module, is_rebuilt = self.module, any(each in pipeline.TILE for each in self.passes.applied)
-        plan = self.plan if is_rebuilt or module.host is not self.as_read.host else None
+        module = self.module
+        plan = self.plan if module.host is not self.as_read.host else None
         try:
             return deep_stack.retry_if_deep(lambda: emit.emit_module(module, self.options, plan))
         except emit.UnsupportedCall as error:
@@ -87,7 +94,7 @@ class Compilation:
         binary = self._build_own_source()
         # Only ptxas knows whether a kernel does with the registers that a pass has left it.
         while self.passes.undo_what_did_not_fit(binary.kernels):
-            self._forget("module", "plan", "source")
+            self._forget("retiled", "module", "plan", "source")
             binary = self.build(self.source)
         return self.finish(self.source, binary, self.plan)
 
@@ -105,9 +112,29 @@ class Compilation:
             raise type(error)(error.message, self._line_of(error.function)) from None
 
     def finish(self, source: str, binary: Binary, plan: dict[str, Any]) -> Artifact:
-        summary = summarize(self.facts, [each.name for each in self.passes.applied])
+        summary = summarize(self.facts, [each.name for each in self.passes.applied], self.passes.asked_knobs)
         plan = host.with_symbols(plan, binary.kernels)
         return Artifact(self.module.host.name, self.options.arch, source, binary, plan, summary)
+
+    def _read(self, lowered: lowering.Lowered) -> ir.Module:
+        arguments = lowered, self.options, self.out_idx, self._writable_references
+        return deep_stack.retry_if_deep(lambda: lowering.read_module(*arguments))
+
+    def _try_retiling(self, written: ir.Module) -> ir.Module | str:
+        """Or the reason to undo a pass."""
+        func, target = self.lowered.func, self.passes.target
+        if not variants.can_have_another(written, lambda kernel: self.passes.facts(kernel, written), target):
+            return written
+        with lowering.session(func, self.options) as backend:
+            if (rewritten := self.passes.run(pipeline.RETILE, func, written)).same_as(func):
+                return written
+            try:
+                module = self._read(lowering.lower(rewritten, backend))
+            except Exception as error:  # TileLang's passes raise all kinds.
+                return f"TileLang cannot lower the result: {str(error).strip().partition(chr(10))[0]}"
+        rounds = [int(each) for each in rewritten.attrs.get(variants.ROUNDS, ())]
+        before, after = self.passes.facts(written.kernels[0], written), Facts(module.kernels[0], module)
+        return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)
 
     def _build_own_source(self) -> Binary:
         """Only the C++ compiler knows whether imported C writes the elements that it is given."""
@@ -117,7 +144,7 @@ class Compilation:
             if not any(getattr(node, "reference", "") == "const" for facts in self.facts for node in facts.nodes):
                 raise
             self._writable_references = True
-            self._forget("as_read", "module", "plan", "source")
+            self._forget("as_read", "retiled", "module", "plan", "source")
             with contextlib.suppress(CompileError):
                 return self.build(self.source)
             raise error from None

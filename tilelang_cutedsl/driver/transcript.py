@@ -45,7 +45,7 @@ class Transcript:
     def _steps(self) -> Iterator[tuple[str, str]]:
         for each, subject in self._after.items():
             if each is pipeline.AFTER_LOWERING[0]:
-                yield "as-read.ir", ir.to_text(self.compilation.as_read)
+                yield "as-read.ir", ir.to_text(self.compilation.retiled)
             if each.level is Level.TILE:
                 yield f"{each.name}.tir", subject.script()
             else:

@@ -14,6 +14,7 @@ from typing import Any
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.errors import CompileError, UnsupportedError
 from tilelang_cutedsl.host.dtypes import float_format, is_scalar_type
+from tilelang_cutedsl.ir.op_traits import OPAQUE_WIDTH
 from tilelang_cutedsl.support.dtypes import BOOL, HANDLE, DType
 
 Expr = int | list[Any]
@@ -230,6 +231,7 @@ _CALLS: dict[str, Callable[..., Expr]] = {
     "tirx.isnan": lambda e, _, a: ["fne", e(a), e(a)],
     "tirx.isfinite": lambda e, _, a: ["flt", ["fabs", e(a)], float_constant(math.inf)],
     "tirx.reinterpret": _reinterpret,
+    "own.is_aligned": lambda e, _, pointer: ["eq", ["and", e(pointer), OPAQUE_WIDTH - 1], 0],
     "tirx.isnullptr": lambda e, _, pointer: ["eq", e(pointer), 0],
     "tirx.handle_add_byte_offset": lambda e, _, pointer, offset: ["add", e(pointer), e(offset)],
     "tirx.tvm_access_ptr": _access,

@@ -33,6 +33,8 @@ class Kernel(Node):
     min_blocks_per_sm: int = 1
     cluster: tuple[int, ...] | None = None
     location: Location | None = None
+    manages_barriers: bool = False
+    """The program has mbarriers or a schedule of its own, so nothing is known of who waits for whom."""
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ class Traits:
     has_slow_path: bool = False
     """Its machine code has a branch."""
     uses_tensor_cores: bool = False
+    multiplies: bool = False
+    """It is a product of matrices, and not one of the ops that serve those."""
     starts: Queue | None = None
     awaits: Queue | None = None
     releases: bool = False

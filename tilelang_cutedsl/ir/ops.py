@@ -263,10 +263,14 @@ def _matrix(scope: Scope, uses: dict[int, Use], queue: Queue | None = None) -> T
     return replace(traits, starts=queue, elsewhere=_READ) if queue else traits
 
 
+def _product(scope: Scope, uses: dict[int, Use], queue: Queue | None = None) -> Traits:
+    return replace(_matrix(scope, uses, queue), multiplies=True)
+
+
 _FRAGMENTS = {6: _READ_AT, 8: _READ_AT, 10: _UPDATE_AT}
-_enter(_matrix(Scope.WARP, _FRAGMENTS), "tirx.ptx_mma", "tl.ptx_mma_sm70")
-_enter(_matrix(Scope.WARP, {**_FRAGMENTS, 12: _READ_AT}), "tirx.ptx_mma_sp")
-_enter(_matrix(Scope.WARP, {**dict.fromkeys((9, 11, 15, 16), _READ_AT), 13: _UPDATE_AT}), "tl.ptx_mma_block_scale")
+_enter(_product(Scope.WARP, _FRAGMENTS), "tirx.ptx_mma", "tl.ptx_mma_sm70")
+_enter(_product(Scope.WARP, {**_FRAGMENTS, 12: _READ_AT}), "tirx.ptx_mma_sp")
+_enter(_product(Scope.WARP, {**dict.fromkeys((9, 11, 15, 16), _READ_AT), 13: _UPDATE_AT}), "tl.ptx_mma_block_scale")
 _enter(_matrix(Scope.WARP, {2: _READ_AT, 3: _WRITE_AT}), "tl.ptx_ldmatrix")
 _enter(_matrix(Scope.WARP, {3: _WRITE_AT, 5: _READ_AT}), "tirx.ptx_ldmatrix")
 _enter(_matrix(Scope.WARP, {2: _WRITE_AT}), "tl.ptx_stmatrix")
@@ -275,7 +279,7 @@ _enter(replace(_matrix(Scope.WARP, {2: _WRITE_AT, 3: _READ_AT}), sees_block_shap
 _enter(_matrix(Scope.WARP, {0: _WRITE}), "tirx.tvm_fill_fragment")
 _enter(_matrix(Scope.WARP, {0: _WRITE, 5: _READ_AT}), "tirx.tvm_load_matrix_sync")
 _enter(_matrix(Scope.WARP, {0: _READ, 5: _WRITE_AT}), "tirx.tvm_store_matrix_sync")
-_enter(_matrix(Scope.WARP, {0: _WRITE, 2: _READ, 4: _READ, 6: _READ}), "tirx.tvm_mma_sync", "tirx.tvm_bmma_sync")
+_enter(_product(Scope.WARP, {0: _WRITE, 2: _READ, 4: _READ, 6: _READ}), "tirx.tvm_mma_sync", "tirx.tvm_bmma_sync")
 
 for _form, (*_inputs, _sum) in {
     "ss": (6, 8, 10),
@@ -284,7 +288,7 @@ for _form, (*_inputs, _sum) in {
     "sp_rs": (5, 7, 10, 12),
 }.items():
     _operands = {**dict.fromkeys(_inputs, _READ_AT), _sum: _UPDATE_AT}
-    _enter(_matrix(Scope.WARPGROUP, _operands, Queue.PRODUCT), f"tl.ptx_wgmma_{_form}")
+    _enter(_product(Scope.WARPGROUP, _operands, Queue.PRODUCT), f"tl.ptx_wgmma_{_form}")
 _DESCRIBING = _matrix(Scope.THREAD, {0: _WRITE_AT, 1: _KEEP_AT})
 _enter(_DESCRIBING, "tl.initialize_wgmma_descriptor", "tl.initialize_tcgen05_descriptor")
 _enter(_matrix(Scope.THREAD, {0: _UPDATE_AT}), "tl.increase_descriptor_offset")
@@ -293,9 +297,9 @@ _enter(_matrix(Scope.WARPGROUP, {}), *_spelt("tl.warpgroup_{0} tl::warpgroup_{0}
 _enter(replace(_matrix(Scope.WARPGROUP, {}), awaits=Queue.PRODUCT), "tl.warpgroup_wait", "tl.wait_wgmma")
 
 _TENSOR_MEMORY = dict.fromkeys((1, 3, 5), _READ_AT) | {7: _READ}
-_enter(_matrix(Scope.THREAD, _TENSOR_MEMORY, Queue.PRODUCT), "tl.ptx_tcgen05_mma_ss", "tl.ptx_tcgen05_mma_ts")
+_enter(_product(Scope.THREAD, _TENSOR_MEMORY, Queue.PRODUCT), "tl.ptx_tcgen05_mma_ss", "tl.ptx_tcgen05_mma_ts")
 _SCALED = _TENSOR_MEMORY | dict.fromkeys((9, 11), _READ_AT)
-_enter(_matrix(Scope.THREAD, _SCALED, Queue.PRODUCT), "tl.ptx_tcgen05_mma_blockscaled_ss")
+_enter(_product(Scope.THREAD, _SCALED, Queue.PRODUCT), "tl.ptx_tcgen05_mma_blockscaled_ss")
 _enter(_matrix(Scope.THREAD, {0: _READ_AT, 1: _READ_AT}, Queue.PRODUCT), "tl.ptx_tcgen05_cp_warpx4")
 _enter(_matrix(Scope.WARP, {0: _UPDATE_AT}), "tl.ptx_tcgen05_sf_warp_transpose")
 _enter(lambda call: _matrix(Scope.WARP, {len(call.args) - 1: _WRITE_AT}), "tl.tcgen05_ld")
@@ -323,4 +327,5 @@ _enter(replace(ANYTHING, width=None), "own.cuda_kernel")  # a kernel's whole bod
 
 _enter(_CHECK, "own.check")
 _enter(Traits((Use.DERIVE,)), "own.tensor_map")
+_enter(Traits((_NO,)), "own.is_aligned")
 _enter(Traits((_NO,), has_state=True), "own.workspace", "own.persist")

@@ -120,4 +120,4 @@ class HostReader(StmtReader):
 def _label(size: Any) -> str:
     if isinstance(size, tirx.IntImm):
         return str(size.value)
-    return str(size.name if isinstance(size, tirx.Var) else size)
+    return "".join(str(size.name if isinstance(size, tirx.Var) else size))  # TVM's own `str` cannot be pickled

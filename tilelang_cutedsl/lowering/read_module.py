@@ -15,6 +15,9 @@ from tilelang_cutedsl.lowering.read_kernel import KernelReader
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.support import includes, nvcc_flags
 
+_BARRIERS = ("shared.barrier", "shared.cluster_barrier")
+_SCHEDULES = ("tl_pipeline_order", "tl_pipeline_stage", "tl.ws_schedule")
+
 
 def read_module(
     lowered: Lowered, options: CompileOptions, out_idx: Sequence[int] = (), writable_references: bool = False
@@ -26,6 +29,8 @@ def read_module(
     names = identifiers([source, *includes.included_texts(source, preprocessor)])
     shapes = {str(buffer.data.name): _shape(buffer) for buffer in lowered.func.buffer_map.values()}
     kernels = tuple(KernelReader(func, names).read(shapes, writable_references) for func in functions.values())
+    if _manages_barriers(lowered.func) or dict(options.pass_configs).get("tl.enable_auto_warp_specialization"):
+        kernels = tuple(ir.updated(kernel, manages_barriers=True) for kernel in kernels)
     host = HostReader(lowered.host[str(lowered.func.attrs["global_symbol"])], functions)
     return ir.Module(host.read(_outputs(lowered.func, out_idx), first_location(lowered.func.body)), kernels, source)
 
@@ -41,6 +46,14 @@ def _imported_source(functions: Iterable[Any]) -> str:
     for func in functions:
         tirx.stmt_functor.ir_transform(func.body, note, None, ["tirx.AttrStmt"])
     return "\n\n".join(dict.fromkeys(texts))
+
+
+def _manages_barriers(func: Any) -> bool:
+    found: list[Any] = []
+    tirx.stmt_functor.ir_transform(func.body, found.append, None, ["tirx.SBlock", "tirx.For"])
+    scopes = {buffer.scope() for node in found for buffer in getattr(node, "alloc_buffers", ())}
+    annotations = {str(name) for node in found for name in node.annotations}
+    return not (scopes.isdisjoint(_BARRIERS) and annotations.isdisjoint(_SCHEDULES))
 
 
 def _shape(buffer: Any) -> tuple[int | None, ...]:

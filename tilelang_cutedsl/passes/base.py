@@ -31,6 +31,8 @@ class Knob(Generic[T]):
     name: str
     default: T
     choices: tuple[T, ...] | range
+    tried: tuple[T, ...] = ()
+    """By TILELANG_CUTEDSL_TUNE, on the kernels for which the pass asks this knob."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,16 @@ class Context:
         self.kernel = kernel
         """The name that remarks are filed under. A module's pass sets it as it goes."""
         self.remarks: list[Remark] = []
+        self.asked: list[Knob[Any]] = []
         self._name, self._knobs, self._facts_of = name, knobs, facts_of
 
     @property
     def facts(self) -> Facts:
-        """Of `self.kernel`, as it was when the pass began."""
+        """Of `self.kernel`, as it was when the pass began. For an optional tile pass: as written, and lowered."""
         return self._facts_of(self.kernel)
 
     def value(self, knob: Knob[T]) -> T:
+        self.asked.append(knob)
         return self._knobs.get(knob.name, knob.default)
 
     def applied(self, what: str, location: Location | None = None) -> None:

@@ -27,6 +27,8 @@ class PassManager:
         """Of each pass's latest run."""
         self._undone: dict[Pass, Remark] = {}
         self._facts: dict[str, Facts] = {}
+        self.asked_knobs: dict[str, None] = {}
+        """As `pass.knob`."""
 
     @property
     def remarks(self) -> list[Remark]:
@@ -38,8 +40,8 @@ class PassManager:
         changed = {remark.name for remark in self.remarks if remark.outcome == "applied"}
         return [each for each in self._remarks if each.is_optional and each.name in changed]
 
-    def run(self, passes: Iterable[Pass], subject: Subject) -> Subject:
-        """`subject` is a PrimFunc for the tile level, and otherwise a module."""
+    def run(self, passes: Iterable[Pass], subject: Subject, lowered: ir.Module | None = None) -> Subject:
+        """`subject` is a PrimFunc for the tile level, and otherwise a module. `lowered` is what the former becomes."""
         for each in passes:
             if each in self._undone:
                 self._remarks[each] = [self._undone[each]]
@@ -47,7 +49,7 @@ class PassManager:
                 self._remarks[each] = [Remark(each.name, "", "off", "")]
             else:
                 self._remarks[each] = []
-                subject = self._run(each, subject)
+                subject = self._run(each, subject, lowered)
             if self._observer:
                 self._observer(each, subject)
         return subject
@@ -62,6 +64,9 @@ class PassManager:
                     self._undone[each] = Remark(each.name, info.name, "undone", reason)
         return len(self._undone) > count
 
+    def undo(self, chosen: Pass, reason: str) -> None:
+        self._undone[chosen] = Remark(chosen.name, self._remarks[chosen][0].kernel, "undone", reason)
+
     def facts(self, kernel: ir.Kernel, module: ir.Module) -> Facts:
         """They are kept for as long as the passes leave the kernel and its launches alone."""
         known = self._facts.get(kernel.name)
@@ -69,7 +74,9 @@ class PassManager:
             known = self._facts[kernel.name] = Facts(kernel, module)
         return known
 
-    def _run(self, chosen: Pass, subject: Any) -> Any:
+    def _run(self, chosen: Pass, subject: Any, lowered: ir.Module | None) -> Any:
+        if lowered and lowered.kernels:
+            return self._run_once(chosen, subject, lowered.kernels[0].name, lowered)
         if chosen.level is not Level.KERNEL:
             return self._run_once(chosen, subject, "", subject)
         kernels = tuple(self._run_once(chosen, kernel, kernel.name, subject) for kernel in subject.kernels)
@@ -79,6 +86,7 @@ class PassManager:
         knobs = self._switches.knobs[chosen.name]
         context = Context(chosen.name, kernel, self.target, knobs, lambda name: self.facts(module.kernel(name), module))
         result = chosen.run(subject, context)
+        self.asked_knobs |= dict.fromkeys(f"{chosen.name}.{knob.name}" for knob in context.asked)
         is_same = result.same_as(subject) if chosen.level is Level.TILE else result is subject
         remarks = list(dict.fromkeys(context.remarks))
         if not is_same and not any(remark.outcome == "applied" for remark in remarks):

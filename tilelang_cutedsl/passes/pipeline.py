@@ -21,6 +21,7 @@ from tilelang_cutedsl.passes.legalize.unused import drop_unused
 from tilelang_cutedsl.passes.manager import Observer, PassManager
 from tilelang_cutedsl.passes.optimize.arithmetic.absolute_maxima import shorten_absolute_maxima
 from tilelang_cutedsl.passes.optimize.arithmetic.whole_words import widen_whole_words
+from tilelang_cutedsl.passes.optimize.launch.block_order import order_blocks
 from tilelang_cutedsl.passes.optimize.launch.block_packing import pack_small_blocks
 from tilelang_cutedsl.passes.optimize.memory.aliasing import promise_no_aliasing
 from tilelang_cutedsl.passes.optimize.memory.alignment import promise_alignment
@@ -29,9 +30,12 @@ from tilelang_cutedsl.passes.optimize.memory.loads_beside_copies import overlap_
 from tilelang_cutedsl.passes.optimize.memory.register_arrays import keep_arrays_in_registers
 from tilelang_cutedsl.passes.optimize.memory.store_order import keep_store_order
 from tilelang_cutedsl.passes.optimize.memory.store_pairing import pair_stores
+from tilelang_cutedsl.passes.optimize.tensor_core.delayed_products import delay_products
 from tilelang_cutedsl.passes.optimize.tensor_core.stage_counters import count_stages
 from tilelang_cutedsl.passes.optimize.tensor_core.two_blocks import fit_two_blocks
 from tilelang_cutedsl.passes.optimize.tensor_core.uniform_descriptors import make_descriptors_uniform
+from tilelang_cutedsl.passes.optimize.tiles.staged_stores import stage_stores
+from tilelang_cutedsl.passes.optimize.tiles.tile_sizes import choose_tile_sizes
 from tilelang_cutedsl.passes.optimize.warp.predication import predicate_short_branches
 from tilelang_cutedsl.passes.optimize.warp.warp_argmax import shorten_warp_argmax
 from tilelang_cutedsl.passes.switches import Switches
@@ -81,6 +85,12 @@ TILE = (
     keep_gaps_from_tma,
 )
 
+RETILE = (
+    choose_tile_sizes,
+    stage_stores,  # after `tile-sizes`, whose stages make room for it
+)
+"""The optional tile passes. What they make is lowered too, and joins the program as written: see `variants.py`."""
+
 LEGALIZE = (
     unrestrict_shared_tensors,  # before anything asks which tensors may overlap
     reread_moving_bounds,  # before `hoist-lets` takes a bound's parts out of its loop
@@ -102,6 +112,7 @@ OPTIMIZE = (
     # The launch comes first: the others read the block's size.
     pack_small_blocks,
     fit_two_blocks,
+    delay_products,  # before `stage-counters`, whose counters belong to one step
     count_stages,
     make_descriptors_uniform,
     # These match what TileLang wrote, before the passes below change its loads and branches.
@@ -115,13 +126,14 @@ OPTIMIZE = (
     keep_arrays_in_registers,  # after `early-loads`, which adds arrays
     pair_stores,
     keep_store_order,
+    order_blocks,  # late: a renumbered block has no known range
     predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )
 
 FINISH = (name_subexpressions,)  # after every pass that matches the shape of an index
 
 AFTER_LOWERING = (*LEGALIZE, *OPTIMIZE, *FINISH)
-PASSES = (*TILE, *AFTER_LOWERING)
+PASSES = (*TILE, *RETILE, *AFTER_LOWERING)
 
 
 def manager_for(options: CompileOptions, observer: Observer | None = None) -> PassManager:

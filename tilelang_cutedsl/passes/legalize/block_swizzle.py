@@ -9,7 +9,8 @@ from tilelang_cutedsl.support.dtypes import I32
 
 _KEY = "threadblock_swizzle_pattern"
 _ORDERS = {"rasterization2DRow": "row", "rasterization2DColumn": "column"}
-_AXES = {"blockIdx.x": "x", "blockIdx.y": "y"}
+SWIZZLED_INDEX = "own.swizzled_block_index"
+AXES = {"blockIdx.x": "x", "blockIdx.y": "y"}
 
 
 @required("block-swizzle")
@@ -21,12 +22,18 @@ def swizzle_blocks(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     context.applied(f"blocks sweep {order} panels of {panel}", requests[-1].location)
 
     def rebind(node: ir.Node) -> ir.Node | ir.Block:
-        if isinstance(node, ir.LaunchIndex) and node.tag in _AXES:
-            notes = {"axis": _AXES[node.tag], "order": order, "panel": panel}
-            return ir.Call(I32, "own.swizzled_block_index", annotations=notes)
+        if isinstance(node, ir.LaunchIndex) and node.tag in AXES:
+            return swizzled_index(node, order, panel)
         return () if node in requests else node
 
     return ir.rewrite(kernel, rebind)
+
+
+def swizzled_index(index: ir.LaunchIndex, order: str, panel: int, direction: str = "turning") -> ir.Expr:
+    notes = {"axis": AXES[index.tag], "order": order, "panel": panel}
+    return ir.Call(
+        I32, SWIZZLED_INDEX, annotations=notes if direction == "turning" else {**notes, "direction": direction}
+    )
 
 
 def _pattern(request: ir.Attr, cluster: tuple[int, ...]) -> tuple[str, int]:

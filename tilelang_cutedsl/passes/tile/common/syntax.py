@@ -101,6 +101,10 @@ def with_body(func: Any, body: Any) -> Any:
     return func if body.same_as(func.body) else func.with_body(body, func.span)
 
 
+def in_sequence(statements: Sequence[Any]) -> Any:
+    return tirx.SeqStmt(statements) if len(statements) > 1 else next(iter(statements), tirx.Evaluate(0))
+
+
 def with_block(block: Any, **changes: Any) -> Any:
     fields = (
         "iter_vars",

@@ -1,0 +1,1 @@
+"""Plain tensor-core kernels beside the CUDA backend and NVIDIA's libraries."""

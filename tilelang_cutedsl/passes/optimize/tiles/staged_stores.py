@@ -1,0 +1,247 @@
+"""Send a product's result out through shared memory, from where TMA or 16-byte stores take whole rows.
+
+In an accumulator's layout each thread holds two adjacent elements, so a direct store fills half a sector at best.
+TileLang gives the new tile the place of the pipeline's stages, which are free by then.
+
+Precondition: the kernel is plain. The store follows the last product, outside any loop, and is the only one to its
+tensor. Nothing reads the tensor afterwards, since a store by TMA is not ordered with the threads' own accesses.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tilelang_cutedsl.compat.tilelang import launches
+from tilelang_cutedsl.compat.tilelang.language import T, make_swizzled_layout
+from tilelang_cutedsl.compat.tilelang.lowering import pass_configs
+from tilelang_cutedsl.compat.tvm import get_stmt_span, key_of, tirx, tvm
+from tilelang_cutedsl.lowering.locate import first_location
+from tilelang_cutedsl.passes.base import Context, Level, optional
+from tilelang_cutedsl.passes.optimize.tiles.axes import terms_of
+from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
+    COPY,
+    GEMM,
+    LAYOUTS,
+    NotPlain,
+    PlainKernel,
+    is_fragment,
+    is_parallel,
+    is_tensor,
+)
+from tilelang_cutedsl.passes.tile.common import syntax
+from tilelang_cutedsl.passes.tile.common.placement import BULK_ALIGNMENT
+from tilelang_cutedsl.passes.tile.common.windows import WRITE, Step, is_packed, is_same, region_of
+
+_SWIZZLED_BYTES = 64
+"""Rows of a multiple of this have a layout that needs no padding."""
+_MOST_ROWS = 256
+"""Of TMA's box."""
+_FREE_BYTES = 32 << 10
+"""What a kernel with smaller stages may take all the same."""
+
+
+class _Store(NamedTuple):
+    """Of a tile, by a `T.copy` or by two parallel loops."""
+
+    step: Step
+    statement: Any
+    tensor: Any
+    starts: list[Any]
+    row_side: int
+    shape: tuple[int, int]
+    guards: list[Any]
+
+
+@optional("staged-stores", Level.TILE, is_tuned=True)
+def stage_stores(func: Any, context: Context) -> Any:
+    try:
+        kernel = PlainKernel.of(func)
+    except NotPlain as reason:
+        context.declined(str(reason))
+        return func
+    block, replacements, tiles = kernel.launch.block, {}, []
+    fragments: list[Any] = []
+    room = max(_staged_bytes(kernel), _FREE_BYTES)
+    for store in _stores(kernel):
+        location, size = first_location(store.statement), math.prod(store.shape) * store.tensor.dtype.bits // 8
+        uses_tma = _suits_tma(store, kernel)
+        if obstacle := _obstacle(store, kernel, uses_tma) or ("shared memory has no room" if size > room else None):
+            context.declined(f"`{store.tensor.name}` is stored directly: {obstacle}", location)
+            continue
+        room -= size
+        tiles.append(tirx.decl_buffer(store.shape, store.tensor.dtype, f"{store.tensor.name}_tile", scope="shared.dyn"))
+        replacements[key_of(store.statement)] = _staged(store, tiles[-1], uses_tma, fragments)
+        context.applied(f"`{store.tensor.name}` leaves through shared memory{' and TMA' * uses_tma}", location)
+    if not tiles:
+        return func
+    body = syntax.replace(block.body, ("For", "Evaluate"), lambda old, _: replacements.get(key_of(old)))
+    layouts = {**block.annotations.get(LAYOUTS, {}), **{tile.data: make_swizzled_layout(tile) for tile in tiles}}
+    buffers, annotations = [*block.alloc_buffers, *tiles, *fragments], {**block.annotations, LAYOUTS: layouts}
+    block = syntax.with_block(block, body=body, alloc_buffers=buffers, annotations=annotations)
+    return launches.with_launch(func, kernel.launch._replace(block=block))
+
+
+def _staged_bytes(kernel: PlainKernel) -> int:
+    """Of the products' operands, at all stages."""
+    sizes: dict[int, int] = {}
+    for step, _ in kernel.calls(GEMM):
+        stages = math.prod(int(loop.annotations.get("num_stages", 1)) for loop in step.loops)
+        tiles = (window.buffer for window in step.windows if syntax.is_shared(window.buffer))
+        sizes |= {key_of(tile): stages * math.prod(map(int, tile.shape)) * tile.dtype.bits // 8 for tile in tiles}
+    return sum(sizes.values())
+
+
+def _stores(kernel: PlainKernel) -> Iterator[_Store]:
+    """Those after the last product, of a fragment that has an accumulator's shape."""
+    products = list(kernel.calls(GEMM))
+    shapes = {tuple(map(int, call.args[5:7])) for _, call in products}
+    last = max((place for place, step in enumerate(kernel.steps) for each, _ in products if step is each), default=None)
+    for step in kernel.steps[last + 1 :] if last is not None else ():
+        store = _by_copy(step) or _by_loops(step)
+        fragments = (window.buffer for window in step.windows if is_fragment(window.buffer) and window.is_whole)
+        if store and store.shape in shapes and any(tuple(map(int, each.shape)) == store.shape for each in fragments):
+            yield store
+
+
+def _by_copy(step: Step) -> _Store | None:
+    call: Any = getattr(step.statement, "value", None)
+    if step.loops or syntax.op_name(call) != COPY or call.annotations:
+        return None
+    source, target = map(region_of, call.args[:2])
+    if not source or not target or not is_tensor(target.buffer) or len(source.starts) != 2:
+        return None
+    extents = list(target.extents or ())
+    sides = [side for side, extent in enumerate(extents) if not is_same(extent, tirx.const(1))]
+    shape = int(source.buffer.shape[0]), int(source.buffer.shape[1])
+    if len(sides) != 2 or sides[1] != len(target.starts) - 1:
+        return None
+    is_alike = all(is_same(extents[side], tirx.const(size)) for side, size in zip(sides, shape, strict=True))
+    return _Store(step, step.statement, target.buffer, list(target.starts), sides[0], shape, []) if is_alike else None
+
+
+def _by_loops(step: Step) -> _Store | None:
+    store = step.statement
+    if not isinstance(store, tirx.BufferStore) or not is_tensor(store.buffer) or len(step.loops) != 2:
+        return None
+    rows, columns = step.loops
+    guards: list[Any] = []
+    inner = columns.body
+    while isinstance(inner, tirx.IfThenElse) and inner.else_case is None:
+        guards, inner = [*guards, *_conjuncts(inner.condition)], inner.then_case
+    is_usual = all(
+        is_parallel(loop) and is_same(loop.min, tirx.const(0)) and isinstance(loop.extent, tirx.IntImm)
+        for loop in step.loops
+    )
+    if not is_usual or not rows.body.same_as(columns) or not inner.same_as(store) or rows.annotations:
+        return None
+    row_sides, column_sides = ([*_sides_with(store.indices, loop.loop_var)] for loop in step.loops)
+    if len(row_sides) != 1 or column_sides != [len(store.indices) - 1] or row_sides == column_sides or -1 in row_sides:
+        return None
+    origin = {loop.loop_var: tirx.const(0, loop.loop_var.dtype) for loop in step.loops}
+    starts = [tvm.arith.Analyzer().simplify(tirx.stmt_functor.substitute(index, origin)) for index in store.indices]
+    return _Store(step, rows, store.buffer, starts, row_sides[0], (int(rows.extent), int(columns.extent)), guards)
+
+
+def _conjuncts(condition: Any) -> list[Any]:
+    return [*_conjuncts(condition.a), *_conjuncts(condition.b)] if isinstance(condition, tirx.And) else [condition]
+
+
+def _sides_with(indices: Any, variable: Any) -> Iterator[int]:
+    """The dimensions whose index has the variable; -1 for one that does more than add it."""
+    for side, index in enumerate(indices):
+        if uses := sum(map(variable.same_as, syntax.find(index, "Var"))):
+            is_added = any(term.same_as(variable) and factor == 1 for term, factor in terms_of(index))
+            yield side if uses == 1 and is_added else -1
+
+
+def _obstacle(store: _Store, kernel: PlainKernel, uses_tma: bool) -> str | None:
+    tensor, bits = store.tensor, store.tensor.dtype.bits
+    later = kernel.steps[1 + next(place for place, step in enumerate(kernel.steps) if step is store.step) :]
+    own = [window for window in kernel.windows if window.storage == key_of(tensor.data)]
+    is_read_later = any(window.storage == key_of(tensor.data) for step in later for window in step.windows)
+    if is_read_later or sum(window.use == WRITE for window in own) != 1:
+        return "the kernel stores to it again, or reads it afterwards"
+    if bits not in (8, 16, 32) or tensor.dtype.lanes > 1 or store.shape[1] * bits % (8 * _SWIZZLED_BYTES):
+        return f"the tile's rows are not a multiple of {_SWIZZLED_BYTES} bytes"
+    places = [*store.starts, *store.guards]
+    loaded = (load.buffer for place in places for load in syntax.find(place, "BufferLoad"))
+    if any(is_fragment(each) or key_of(each.data) in kernel.written_tensors for each in loaded):
+        return "where it goes depends on a fragment, or on a tensor that the kernel writes"
+    if not _has_aligned_rows(store, kernel, allows_dynamic=uses_tma):
+        return f"its rows are not known to be aligned to {BULK_ALIGNMENT} bytes"
+    if store.guards and not uses_tma and [*_sides_with(store.guards, store.step.loops[1].loop_var)]:
+        return "its guard differs along a row"
+    return None
+
+
+def _has_aligned_rows(store: _Store, kernel: PlainKernel, allows_dynamic: bool) -> bool:
+    """With TMA, a launch whose dynamic strides are not aligned takes the kernel as written."""
+    tensor, analyzer = store.tensor, kernel.analyzer()
+    unit = max(BULK_ALIGNMENT * 8 // tensor.dtype.bits, 1)
+
+    def is_multiple(value: Any) -> bool:
+        known = analyzer.modular_set(value)
+        return bool(known.base % unit == 0 and known.coeff % unit == 0)
+
+    if not is_multiple(store.starts[-1]) or not is_same(tensor.elem_offset, tirx.const(0)):
+        return False
+    if is_packed(tensor):
+        return is_multiple(tensor.shape[-1]) or (allows_dynamic and not isinstance(tensor.shape[-1], tirx.IntImm))
+    *outer, last = tensor.strides
+    are_static = all(isinstance(stride, tirx.IntImm) and stride.value > 0 for stride in outer)
+    return is_same(last, tirx.const(1)) and are_static and all(map(is_multiple, (*outer, tensor.shape[-1])))
+
+
+def _suits_tma(store: _Store, kernel: PlainKernel) -> bool:
+    """It stops at the tensor's ends by itself, so guards that say no more than that can go."""
+    configs, analyzer = pass_configs(), kernel.analyzer()
+    if configs.get("tl.disable_tma_lower") or store.shape[0] > _MOST_ROWS or len(store.starts) > 5:
+        return False
+    if store.guards:
+        ends = [index < size for index, size in zip(store.step.statement.indices, store.tensor.shape, strict=True)]
+        are_ends = all(any(is_same(guard, end) for end in ends) for guard in store.guards)
+        if not are_ends or configs.get("tl.disable_safe_memory_legalize"):
+            return False
+    return all(analyzer.const_int_bound(start).min_value >= 0 for start in store.starts)
+
+
+def _staged(store: _Store, tile: Any, uses_tma: bool, fragments: list[Any]) -> Any:
+    span = get_stmt_span(store.statement)
+    fill = _filling(store, tile, fragments)
+    if uses_tma or isinstance(store.statement, tirx.Evaluate):
+        extents = [1] * (len(store.starts) - 1) + [store.shape[1]]
+        extents[store.row_side] = store.shape[0]
+        ranges = (tvm.ir.Range.from_min_extent(*each) for each in zip(store.starts, extents, strict=True))
+        copy = T.copy(tile, tirx.BufferRegion(store.tensor, list(ranges)), disable_tma=not uses_tma)
+        return tirx.SeqStmt([*fill, tirx.Evaluate(copy, span)])
+    drain = _with_store(store, lambda old, place: tirx.BufferStore(old.buffer, tile[tuple(place)], old.indices))
+    return tirx.SeqStmt([*fill, _with_fresh_variables(drain)])
+
+
+def _filling(store: _Store, tile: Any, fragments: list[Any]) -> list[Any]:
+    """It goes through a fragment, whose copy uses `stmatrix`. A new one is added to `fragments`."""
+    span, value = get_stmt_span(store.statement), store.step.statement.value
+    if isinstance(store.statement, tirx.Evaluate):
+        return [tirx.Evaluate(T.copy(value.args[0].args[0].buffer, tile), span)]
+    source = value.value if isinstance(value, tirx.Cast) and not value.annotations else value
+    place = [key_of(loop.loop_var) for loop in store.step.loops]
+    if isinstance(source, tirx.BufferLoad) and is_fragment(source.buffer) and [*map(key_of, source.indices)] == place:
+        return [tirx.Evaluate(T.copy(source.buffer, tile), span)]
+    result = tirx.decl_buffer(store.shape, tile.dtype, f"{store.tensor.name}_fragment", scope="local.fragment")
+    fragments.append(result)
+    loops = _with_store(store, lambda old, indices: tirx.BufferStore(result, old.value, indices))
+    return [loops, tirx.Evaluate(T.copy(result, tile), span)]
+
+
+def _with_store(store: _Store, change: Any) -> Any:
+    place = [loop.loop_var for loop in store.step.loops]
+    return syntax.replace(store.statement, ["BufferStore"], lambda old, _: change(old, place))
+
+
+def _with_fresh_variables(rows: Any) -> Any:
+    columns = rows.body
+    row, column = (tirx.Var(loop.loop_var.name, loop.loop_var.dtype) for loop in (rows, columns))
+    body = tirx.stmt_functor.substitute(columns.body, {rows.loop_var: row, columns.loop_var: column})
+    return syntax.with_loop(rows, loop_var=row, body=syntax.with_loop(columns, loop_var=column, body=body))
