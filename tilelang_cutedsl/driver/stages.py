@@ -15,6 +15,7 @@ from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, Un
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes import pipeline, variants
 from tilelang_cutedsl.passes.manager import Observer
+from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
 
@@ -129,9 +130,10 @@ class Compilation:
             if (rewritten := self.passes.run(pipeline.RETILE, func, written)).same_as(func):
                 return written
             try:
-                module = self._read(lowering.lower(rewritten, backend))
+                mended = pipeline.manager_for(self.options).run(pipeline.LAYOUT_MENDS, rewritten)
+                module = self._read(lowering.lower(mended, backend))
             except Exception as error:  # TileLang's passes raise all kinds.
-                return f"TileLang cannot lower the result: {str(error).strip().partition(chr(10))[0]}"
+                return f"TileLang cannot lower the result: {first_line(error)}"
         rounds = [int(each) for each in rewritten.attrs.get(variants.ROUNDS, ())]
         before, after = self.passes.facts(written.kernels[0], written), Facts(module.kernels[0], module)
         return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)

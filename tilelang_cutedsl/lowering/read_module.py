@@ -16,7 +16,13 @@ from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.support import includes, nvcc_flags
 
 _BARRIERS = ("shared.barrier", "shared.cluster_barrier")
-_SCHEDULES = ("tl_pipeline_order", "tl_pipeline_stage", "tl.ws_schedule")
+_SCHEDULES = (
+    "tl_pipeline_order",
+    "tl_pipeline_stage",
+    "software_pipeline_order",
+    "software_pipeline_stage",
+    "tl.ws_schedule",
+)
 
 
 def read_module(

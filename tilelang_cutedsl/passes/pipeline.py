@@ -61,6 +61,9 @@ from tilelang_cutedsl.passes.tile.vector_ends import guard_vector_ends
 from tilelang_cutedsl.passes.tile.wide_names import keep_names_wide
 from tilelang_cutedsl.target import Target
 
+LAYOUT_MENDS = (cover_fragments, keep_gaps_from_tma)
+"""These ask which layouts TileLang will choose for the program as it now is, so they follow any change to it."""
+
 TILE = (
     refuse_shared_parameters,  # first: the others tell tensors apart by their data
     refuse_lost_scan_windows,  # before any pass rebuilds a call, which on TileLang 0.1.12 holds the line
@@ -80,9 +83,7 @@ TILE = (
     keep_loads_with_their_variables,  # after `pipeline-hazards`, for the loops that are still pipelined
     separate_branches,  # after the passes that end pipelining: it leaves pipelined loops alone
     guard_empty_loops,  # after those too, since it treats pipelined loops differently
-    # Last, because these ask which layouts TileLang will choose for the program as it now is.
-    cover_fragments,
-    keep_gaps_from_tma,
+    *LAYOUT_MENDS,
 )
 
 RETILE = (

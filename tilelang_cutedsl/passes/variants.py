@@ -22,6 +22,7 @@ ROUNDS = "own.rounds"
 _SUFFIX = "_as_written"
 _MOST_BLOCKS = 65535
 """Along y and z."""
+_BARRIER_BYTES = 1024
 
 
 def can_have_another(module: ir.Module, facts_of: Callable[[ir.Kernel], Facts], target: Target) -> bool:
@@ -38,7 +39,9 @@ def objection(written: Facts, rewritten: Facts, target: Target) -> str | None:
         return "its products would take other instructions"
     if _count(rewritten, ir.Queue.COPY) > _count(written, ir.Queue.COPY) == 0:
         return "a copy would fall off TMA"
-    before, after = (facts.geometry.shared_bytes or 0 for facts in (written, rewritten))
+    if _static_bytes(rewritten) > max(_static_bytes(written), target.static_shared_bytes - _BARRIER_BYTES):
+        return f"it would need {_static_bytes(rewritten)} bytes of static shared memory"
+    before, after = ((facts.geometry.shared_bytes or 0) + _static_bytes(facts) for facts in (written, rewritten))
     if after > max(before, target.shared_bytes_per_sm - 2 * target.reserved_shared_bytes):
         return f"it would need {after} bytes of shared memory"
     if any((extent or 0) > _MOST_BLOCKS for extent in rewritten.geometry.grid[1:]):
@@ -73,6 +76,11 @@ def _count(facts: Facts, queue: ir.Queue) -> int:
     return sum(ir.traits(call).starts is queue for call in facts.calls)
 
 
+def _static_bytes(facts: Facts) -> int:
+    arrays = (each for each in facts.definitions.values() if isinstance(each, ir.Alloc) and each.var.scope == "shared")
+    return sum((each.size or 0) * each.var.pointee.bits // 8 for each in arrays if each.var.pointee)
+
+
 def _with_arguments_of(model: ir.Host, host: ir.Host) -> ir.Host:
     """Both were read from functions with the same parameters, each with variables of its own."""
     same: dict[ir.Node, ir.Node] = {}
@@ -97,20 +105,23 @@ def _alignments(written: ir.Module, rewritten: ir.Module, target: Target) -> Ite
 
 
 def _strides(written: ir.Host, rewritten: ir.Host) -> Iterator[ir.Expr]:
-    known = list(_dynamic_strides(written))
-    for stride in _dynamic_strides(rewritten):
-        if not any(ir.is_same(stride, other) for other in known):
+    """Another tensor's map says nothing of a stride: any will do for a tensor that is empty, or has one row."""
+    mapped = {address for address, _ in _dynamic_strides(written)}
+    known: list[ir.Expr] = []
+    for address, stride in _dynamic_strides(rewritten):
+        if address not in mapped and not any(ir.is_same(stride, other) for other in known):
             known.append(stride)
             remainder = ir.Binary(stride.dtype, "%", stride, ir.Const(stride.dtype, OPAQUE_WIDTH))
             yield ir.Binary(BOOL, "==", remainder, ir.Const(stride.dtype, 0))
 
 
-def _dynamic_strides(host: ir.Host) -> Iterator[ir.Expr]:
-    """Of its tensor maps, in bytes."""
+def _dynamic_strides(host: ir.Host) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    """Of its tensor maps, in bytes, each after its tensor."""
     for call in ir.calls(host):
         if call.op == "own.tensor_map":
             rank = call.annotations["rank"]
-            yield from (each for each in call.args[rank + 2 : 2 * rank + 1] if not isinstance(each, ir.Const))
+            strides = call.args[rank + 2 : 2 * rank + 1]
+            yield from ((call.args[0], each) for each in strides if not isinstance(each, ir.Const))
 
 
 def _time(launch: ir.Launch, rounds: Sequence[int], target: Target) -> ir.Expr:

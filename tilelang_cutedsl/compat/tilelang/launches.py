@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from tilelang_cutedsl.compat.tvm import key_of, tirx
+from tilelang import tvm
+
+tirx = tvm.tirx
 
 _THREADS = "tl.launch_threads"
 ANNOTATIONS = (_THREADS,)
 """Those that every kernel's block may have."""
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Axis:
     index: Any
     extent: Any
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Launch:
     grid: tuple[Axis, ...]
     threads: int
     thread_indices: tuple[Any, ...]
@@ -47,7 +52,7 @@ def only_launch(func: Any) -> Launch | None:
 
 def with_launch(func: Any, launch: Launch) -> Any:
     """The inverse of `only_launch`."""
-    extents = {key_of(axis.index): axis.extent for axis in launch.grid}
+    extents = {axis.index: axis.extent for axis in launch.grid}
     threads = tirx.const(launch.threads, "int32")
     has_thread_loops = False
 
@@ -66,7 +71,7 @@ def with_launch(func: Any, launch: Launch) -> Any:
     def leave(node: Any) -> Any:
         if not isinstance(node, tirx.For):
             return None
-        extent = threads if _tag(node) == "threadIdx.x" else extents.get(key_of(node.loop_var), node.extent)
+        extent = threads if _tag(node) == "threadIdx.x" else extents.get(node.loop_var, node.extent)
         old = node.thread_binding
         binding = tirx.IterVar((0, extent), old.var, old.iter_type, old.thread_tag)
         return tirx.For(node.loop_var, node.min, extent, node.kind, node.body, binding, node.annotations)

@@ -87,12 +87,18 @@ class _Tracer:
 
     def result(self) -> FreeAxis:
         kernel, block = self._kernel, self._kernel.launch.block
+        parallel = [loop for loop in syntax.find(block.body, "For") if is_parallel(loop)]
+        if not all(is_same(loop.min, tirx.const(0)) and isinstance(loop.extent, tirx.IntImm) for loop in parallel):
+            raise NotPlain("a parallel loop has a start, or no fixed length")
+        places = {key_of(self._index), *(key_of(loop.loop_var) for loop in parallel)}
         for attribute in syntax.find(block.body, "AttrStmt"):
-            self._loops = {}
-            if attribute.attr_key == "tl.assume" and self._mentions_index(attribute.node):
-                raise NotPlain("an assumption names the block")
+            if attribute.attr_key == "tl.assume" and places & set(map(key_of, kernel.names.sources(attribute.node))):
+                raise NotPlain("an assumption names a position")
         for step in kernel.steps:
             self._loops = {key_of(loop.loop_var): loop for loop in step.loops if is_parallel(loop)}
+            for loop in step.loops:
+                self._value(loop.min)
+                self._value(loop.step)
             self._trace(step.statement)
         if self._moves(_FIXED) or len(self._sizes) != 1:
             raise NotPlain("its positions depend on each other, or on their tile")
@@ -120,9 +126,6 @@ class _Tracer:
                 self._value(statement.value)
             case _:
                 self._tile_op(statement.value)
-        for loop in self._loops.values():
-            if not is_same(loop.min, tirx.const(0)) or not isinstance(loop.extent, tirx.IntImm) or loop.annotations:
-                raise NotPlain("a parallel loop has a start, a length or a layout of its own")
 
     def _tile_op(self, call: Any) -> None:
         op = syntax.op_name(call)
@@ -140,7 +143,7 @@ class _Tracer:
                 self._link(one, other)
         elif op == GEMM:
             product = Product.of(call)
-            a, b, c = map(key_of, product[:3])
+            a, b, c = map(key_of, (product.a, product.b, product.accumulator))
             self._link((a, int(product.transposes_a)), (c, 0))
             self._link((b, int(not product.transposes_b)), (c, 1))
             self._link((a, int(not product.transposes_a)), _FIXED)
@@ -203,6 +206,9 @@ class _Tracer:
         rest = [(term, factor) for term, factor in terms if not term.same_as(self._index)]
         names_block = len(rest) < len(terms)
         if names_block:
+            indices = {key_of(axis.index) for axis in self._kernel.launch.grid}
+            if any(key_of(term) in indices and factor == scale for term, factor in rest):
+                raise NotPlain("another of the block's indices moves with it")
             rest = self._without_partner(rest, scale, extent)
         for term, _ in rest:
             if key_of(term) in self._loops:
@@ -243,10 +249,16 @@ class _Tracer:
             if side is None or not is_alike:
                 raise NotPlain(f"a position may meet another's elements of `{buffer.name}`")
             ends.append(None if rest else buffer.shape[side])
-        return None if any(end is None for end in ends) else tuple(ends)
+        return None if any(end is None for end in ends) or self._needs_real_positions() else tuple(ends)
 
-    def _mentions_index(self, value: Any) -> bool:
-        return any(part.same_as(self._index) for part in syntax.find(value, "Var"))
+    def _needs_real_positions(self) -> bool:
+        """Past the ends, loads give zeros. Nothing guards a tile's index, or a divisor."""
+        kernel = self._kernel
+        starts = [start for window in kernel.windows if not is_tensor(window.buffer) for start in window.starts]
+        divisions = syntax.find(kernel.launch.block.body, "Div", "Mod", "FloorDiv", "FloorMod")
+        values = (*starts, *(node.b for node in divisions if "int" in str(node.dtype)))
+        sources = (source for value in values for source in kernel.names.sources(value))
+        return any(isinstance(source, tirx.BufferLoad) or source.same_as(self._index) for source in sources)
 
     def _root(self, member: Hashable) -> Hashable:
         while (parent := self._parents.setdefault(member, member)) != member:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilelang_cutedsl.compat.tilelang import launches
@@ -24,11 +25,12 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     COPY,
     GEMM,
     LAYOUTS,
-    NotPlain,
     PlainKernel,
     is_fragment,
     is_parallel,
     is_tensor,
+    is_variable,
+    on_plain_kernels,
 )
 from tilelang_cutedsl.passes.tile.common import syntax
 from tilelang_cutedsl.passes.tile.common.placement import BULK_ALIGNMENT
@@ -53,21 +55,23 @@ class _Store(NamedTuple):
     shape: tuple[int, int]
     guards: list[Any]
 
+    @property
+    def extents(self) -> list[int]:
+        extents = [1] * (len(self.starts) - 1) + [self.shape[1]]
+        extents[self.row_side] = self.shape[0]
+        return extents
+
 
 @optional("staged-stores", Level.TILE, is_tuned=True)
-def stage_stores(func: Any, context: Context) -> Any:
-    try:
-        kernel = PlainKernel.of(func)
-    except NotPlain as reason:
-        context.declined(str(reason))
-        return func
+@on_plain_kernels
+def stage_stores(kernel: PlainKernel, context: Context) -> Any:
     block, replacements, tiles = kernel.launch.block, {}, []
     fragments: list[Any] = []
     room = max(_staged_bytes(kernel), _FREE_BYTES)
-    for store in _stores(kernel):
+    for store, later in reversed(list(_stores(kernel))):
         location, size = first_location(store.statement), math.prod(store.shape) * store.tensor.dtype.bits // 8
         uses_tma = _suits_tma(store, kernel)
-        if obstacle := _obstacle(store, kernel, uses_tma) or ("shared memory has no room" if size > room else None):
+        if obstacle := "shared memory has no room" if size > room else _obstacle(store, later, kernel, uses_tma):
             context.declined(f"`{store.tensor.name}` is stored directly: {obstacle}", location)
             continue
         room -= size
@@ -75,12 +79,12 @@ def stage_stores(func: Any, context: Context) -> Any:
         replacements[key_of(store.statement)] = _staged(store, tiles[-1], uses_tma, fragments)
         context.applied(f"`{store.tensor.name}` leaves through shared memory{' and TMA' * uses_tma}", location)
     if not tiles:
-        return func
+        return kernel.func
     body = syntax.replace(block.body, ("For", "Evaluate"), lambda old, _: replacements.get(key_of(old)))
     layouts = {**block.annotations.get(LAYOUTS, {}), **{tile.data: make_swizzled_layout(tile) for tile in tiles}}
     buffers, annotations = [*block.alloc_buffers, *tiles, *fragments], {**block.annotations, LAYOUTS: layouts}
     block = syntax.with_block(block, body=body, alloc_buffers=buffers, annotations=annotations)
-    return launches.with_launch(func, kernel.launch._replace(block=block))
+    return launches.with_launch(kernel.func, replace(kernel.launch, block=block))
 
 
 def _staged_bytes(kernel: PlainKernel) -> int:
@@ -93,16 +97,35 @@ def _staged_bytes(kernel: PlainKernel) -> int:
     return sum(sizes.values())
 
 
-def _stores(kernel: PlainKernel) -> Iterator[_Store]:
-    """Those after the last product, of a fragment that has an accumulator's shape."""
-    products = list(kernel.calls(GEMM))
-    shapes = {tuple(map(int, call.args[5:7])) for _, call in products}
-    last = max((place for place, step in enumerate(kernel.steps) for each, _ in products if step is each), default=None)
-    for step in kernel.steps[last + 1 :] if last is not None else ():
+def _stores(kernel: PlainKernel) -> Iterator[tuple[_Store, list[Step]]]:
+    """Those after the last product, of a fragment that is laid out as an accumulator; each with the steps after it.
+
+    Another fragment may take its layout from the store, and with it the order of a reduction.
+    """
+    steps, laid_out = kernel.steps, _like_accumulators(kernel)
+    for place in reversed(range(len(steps))):
+        step = steps[place]
+        if syntax.op_name(getattr(step.statement, "value", None)) == GEMM:
+            return
         store = _by_copy(step) or _by_loops(step)
-        fragments = (window.buffer for window in step.windows if is_fragment(window.buffer) and window.is_whole)
-        if store and store.shape in shapes and any(tuple(map(int, each.shape)) == store.shape for each in fragments):
-            yield store
+        if store and any(each in laid_out and shape == store.shape for each, shape in _whole_fragments(step)):
+            yield store, steps[place + 1 :]
+
+
+def _whole_fragments(step: Step) -> set[tuple[int, tuple[int, ...]]]:
+    """The storage and the shape of each."""
+    windows = (window for window in step.windows if is_fragment(window.buffer) and window.is_whole)
+    return {(window.storage, tuple(map(int, window.buffer.shape))) for window in windows}
+
+
+def _like_accumulators(kernel: PlainKernel) -> set[int]:
+    """A layout passes between fragments of one shape that a statement uses together."""
+    found = {window.storage for _, call in kernel.calls(GEMM) if (window := region_of(call.args[2]))}
+    for step in kernel.steps:
+        fragments = _whole_fragments(step)
+        shapes = {shape for each, shape in fragments if each in found}
+        found |= {each for each, shape in fragments if shape in shapes}
+    return found
 
 
 def _by_copy(step: Step) -> _Store | None:
@@ -156,17 +179,18 @@ def _sides_with(indices: Any, variable: Any) -> Iterator[int]:
             yield side if uses == 1 and is_added else -1
 
 
-def _obstacle(store: _Store, kernel: PlainKernel, uses_tma: bool) -> str | None:
+def _obstacle(store: _Store, later: list[Step], kernel: PlainKernel, uses_tma: bool) -> str | None:
     tensor, bits = store.tensor, store.tensor.dtype.bits
-    later = kernel.steps[1 + next(place for place, step in enumerate(kernel.steps) if step is store.step) :]
     own = [window for window in kernel.windows if window.storage == key_of(tensor.data)]
     is_read_later = any(window.storage == key_of(tensor.data) for step in later for window in step.windows)
     if is_read_later or sum(window.use == WRITE for window in own) != 1:
         return "the kernel stores to it again, or reads it afterwards"
     if bits not in (8, 16, 32) or tensor.dtype.lanes > 1 or store.shape[1] * bits % (8 * _SWIZZLED_BYTES):
         return f"the tile's rows are not a multiple of {_SWIZZLED_BYTES} bytes"
-    places = [*store.starts, *store.guards]
-    loaded = (load.buffer for place in places for load in syntax.find(place, "BufferLoad"))
+    conditions = (condition for condition, _ in store.step.conditions)
+    loaded = [buffer for place in (*store.starts, *conditions) for buffer in kernel.loads_behind(place)]
+    if kernel.has_thread_variables and any(map(is_variable, loaded)):
+        return "where it goes may differ between threads"
     if any(is_fragment(each) or key_of(each.data) in kernel.written_tensors for each in loaded):
         return "where it goes depends on a fragment, or on a tensor that the kernel writes"
     if not _has_aligned_rows(store, kernel, allows_dynamic=uses_tma):
@@ -201,19 +225,23 @@ def _suits_tma(store: _Store, kernel: PlainKernel) -> bool:
         return False
     if store.guards:
         ends = [index < size for index, size in zip(store.step.statement.indices, store.tensor.shape, strict=True)]
-        are_ends = all(any(is_same(guard, end) for end in ends) for guard in store.guards)
-        if not are_ends or configs.get("tl.disable_safe_memory_legalize"):
+        if not all(any(is_same(guard, end) for end in ends) for guard in store.guards):
             return False
-    return all(analyzer.const_int_bound(start).min_value >= 0 for start in store.starts)
+    if configs.get("tl.disable_safe_memory_legalize"):  # nothing else stops at the ends then
+        sides = zip(store.starts, store.extents, store.tensor.shape, strict=True)
+        if not all(analyzer.can_prove(start + extent <= size) for start, extent, size in sides):
+            return False
+    # Its coordinates are int32, and it faults on a negative one.
+    parts = (part for start in store.starts for part in syntax.find(start, "Var", "BufferLoad"))
+    are_narrow = all(analyzer.const_int_bound(part).max_value < 2**31 for part in parts)
+    return are_narrow and all(analyzer.const_int_bound(start).min_value >= 0 for start in store.starts)
 
 
 def _staged(store: _Store, tile: Any, uses_tma: bool, fragments: list[Any]) -> Any:
     span = get_stmt_span(store.statement)
     fill = _filling(store, tile, fragments)
     if uses_tma or isinstance(store.statement, tirx.Evaluate):
-        extents = [1] * (len(store.starts) - 1) + [store.shape[1]]
-        extents[store.row_side] = store.shape[0]
-        ranges = (tvm.ir.Range.from_min_extent(*each) for each in zip(store.starts, extents, strict=True))
+        ranges = (tvm.ir.Range.from_min_extent(*each) for each in zip(store.starts, store.extents, strict=True))
         copy = T.copy(tile, tirx.BufferRegion(store.tensor, list(ranges)), disable_tma=not uses_tma)
         return tirx.SeqStmt([*fill, tirx.Evaluate(copy, span)])
     drain = _with_store(store, lambda old, place: tirx.BufferStore(old.buffer, tile[tuple(place)], old.indices))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilelang_cutedsl import ir
@@ -19,7 +20,17 @@ from tilelang_cutedsl.compat.tilelang.language import T, make_swizzled_layout
 from tilelang_cutedsl.compat.tvm import key_of, tirx, tvm
 from tilelang_cutedsl.passes.base import Context, Knob, Level, optional
 from tilelang_cutedsl.passes.optimize.tiles.axes import FreeAxis, free_axis, scaled_index
-from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import COPY, GEMM, LAYOUTS, NotPlain, PlainKernel, Product
+from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
+    COPY,
+    GEMM,
+    LAYOUTS,
+    REDUCE,
+    NotPlain,
+    PlainKernel,
+    Product,
+    is_parallel,
+    on_plain_kernels,
+)
 from tilelang_cutedsl.passes.optimize.tiles.tilings import Tiling, Tilings
 from tilelang_cutedsl.passes.tile.common import syntax
 from tilelang_cutedsl.passes.tile.common.windows import region_of
@@ -36,21 +47,17 @@ def _spills(built: KernelInfo) -> str | None:
 
 
 @optional("tile-sizes", Level.TILE, knobs=(RANK,), is_tuned=True, undo_if=_spills)
-def choose_tile_sizes(func: Any, context: Context) -> Any:
-    try:
-        _require_tma(context.facts)
-        kernel = PlainKernel.of(func)
-        _require_usual_operations(kernel)
-        axes = _free_axes(kernel, context)
-        tilings = Tilings(kernel, axes, context.target)
-    except NotPlain as obstacle:
-        context.declined(str(obstacle))
-        return func
+@on_plain_kernels
+def choose_tile_sizes(kernel: PlainKernel, context: Context) -> Any:
+    _require_tma(context.facts)
+    _require_usual_operations(kernel)
+    axes = _free_axes(kernel, context)
+    tilings = Tilings(kernel, axes, context.target)
     rank, old = context.value(RANK), tilings.as_written
     new = next(iter(tilings.best_first()[max(rank - 1, 0) :]), None)
     if new is None or (not rank and tilings.relative_time(new) * _LEAST_GAIN > 1):
         context.declined("no other tiling is expected to be faster")
-        return func
+        return kernel.func
     accumulator = Product.of(next(kernel.calls(GEMM))[1]).accumulator
     before, after = (_described(tilings.shape_of(accumulator, each.sizes), each) for each in (old, new))
     context.applied(f"{after}, in place of {before}")
@@ -70,10 +77,14 @@ def _require_tma(facts: Facts) -> None:
 
 
 def _require_usual_operations(kernel: PlainKernel) -> None:
-    if any(kernel.calls("tl.tileop.reduce")):
+    if any(kernel.calls(REDUCE)):
         raise NotPlain("the order of a reduction depends on the tile")
     if any(set(map(str, call.annotations or ())) - _COPY_HINTS for _, call in kernel.calls(COPY)):
         raise NotPlain("a copy says how it is to be made")
+    if any(is_parallel(loop) and loop.annotations for step in kernel.steps for loop in step.loops):
+        raise NotPlain("a parallel loop says how it is to be run")
+    if kernel.has_thread_variables:
+        raise NotPlain("a variable is set in a parallel loop")
     for _, call in kernel.calls(GEMM):
         with contextlib.suppress(ValueError):
             if tvm.ir.structural_equal(Product.of(call).call(), call):
@@ -112,15 +123,16 @@ class _Retiler:
         body = syntax.replace(block.body, ("Mul", "BufferLoad", "BufferStore", "Call", "For"), self._change)
         buffers = [self._buffers.get(key_of(buffer), buffer) for buffer in block.alloc_buffers]
         block = syntax.with_block(block, body=body, alloc_buffers=buffers, annotations=self._annotations())
-        grid = tuple(axis._replace(extent=new) for axis, new in zip(launch.grid, self._tiling.grid, strict=True))
+        grid = tuple(replace(axis, extent=new) for axis, new in zip(launch.grid, self._tiling.grid, strict=True))
         return launches.with_launch(
-            self._kernel.func, launch._replace(grid=grid, threads=self._tiling.threads, block=block)
+            self._kernel.func, replace(launch, grid=grid, threads=self._tiling.threads, block=block)
         )
 
     def _annotations(self) -> dict[str, Any]:
         """A shared tile's layout changes no value. A product chooses those of its operands."""
         block = self._kernel.launch.block
-        operands = {key_of(each) for _, call in self._kernel.calls(GEMM) for each in Product.of(call)[:2]}
+        products = (Product.of(call) for _, call in self._kernel.calls(GEMM))
+        operands = {key_of(each) for product in products for each in (product.a, product.b)}
         laid_out = {key_of(getattr(owner, "data", owner)) for owner in block.annotations.get(LAYOUTS, {})}
         tiles = (each for each in block.alloc_buffers if key_of(each.data) in laid_out and key_of(each) not in operands)
         resized = (self._buffers.get(key_of(tile), tile) for tile in tiles)
@@ -140,7 +152,7 @@ class _Retiler:
                 sizes = (size for axis, size in self._sizes if key_of(old.loop_var) in axis.loops)
                 return next((syntax.with_loop(new, extent=tirx.const(size, old.extent.dtype)) for size in sizes), None)
             case "Call" if syntax.op_name(old) == GEMM:
-                return Product.of(new)._replace(policy=T.GemmWarpPolicy.FullRow).call()
+                return replace(Product.of(new), policy=T.GemmWarpPolicy.FullRow).call()
             case "Call" if window := region_of(old):
                 extents = list(window.extents or ())
                 for axis, size in self._sizes:

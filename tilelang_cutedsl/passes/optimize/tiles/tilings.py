@@ -23,7 +23,7 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     is_tensor,
 )
 from tilelang_cutedsl.passes.tile.common import syntax
-from tilelang_cutedsl.passes.tile.common.windows import WRITE, Step, region_of
+from tilelang_cutedsl.passes.tile.common.windows import READ, WRITE, Step, region_of
 from tilelang_cutedsl.target import WARPGROUP, Target
 
 _SIZES = (64, 128, 256)
@@ -55,8 +55,8 @@ class Tilings:
         self._analyzer = kernel.analyzer()
         self._products = [(step, Product.of(call)) for step, call in kernel.calls(GEMM)]
         self.loop = _pipeline_of(kernel)
-        self._inside = [step for step in kernel.steps if any(loop.same_as(self.loop) for loop in step.loops)]
-        self._staged = _staged_tiles(kernel, self._inside)
+        self._inside = [step for step in kernel.steps if _is_in(self.loop, step)]
+        self._staged = _staged_tiles(kernel, self.loop)
         self._steps = int(self.loop.extent) if isinstance(self.loop.extent, tirx.IntImm) else _TYPICAL_STEPS
         self._deepest = min(max(self._steps, 2), _MOST_STAGES)
         own_sizes = tuple(axis.size for axis in axes)
@@ -130,11 +130,9 @@ class Tilings:
 
     def _resident_bytes(self, sizes: Sequence[int]) -> int:
         """Tiles that are first used after the loop take the place of its stages."""
-        until_end = self._kernel.steps[: 1 + max(map(self._place, self._inside))]
+        steps = self._kernel.steps
+        until_end = steps[: 1 + max(place for place, step in enumerate(steps) if _is_in(self.loop, step))]
         return self._bytes(_buffers(until_end, syntax.is_shared, but=self._staged), sizes)
-
-    def _place(self, step: Step) -> int:
-        return next(place for place, each in enumerate(self._kernel.steps) if each is step)
 
     def _bytes(self, buffers: Sequence[Any], sizes: Sequence[int]) -> int:
         return sum(math.prod(self.shape_of(buffer, sizes)) * buffer.dtype.bits // 8 for buffer in buffers)
@@ -143,7 +141,7 @@ class Tilings:
         steps, flops, columns = self._steps, 0.0, 0
         for step, product in self._products:
             width = self.shape_of(product.accumulator, sizes)[1]
-            turns = steps if any(step is each for each in self._inside) else 1
+            turns = steps if _is_in(self.loop, step) else 1
             flops += turns * width * self._bytes([product.a], sizes)
             columns = max(columns, width)
         written = {window.storage: window.buffer for window in self._kernel.windows if is_tensor(window.buffer)}
@@ -173,6 +171,10 @@ def _buffers(steps: Sequence[Step], is_wanted: Any, but: Sequence[Any] = ()) -> 
     return [buffer for buffer in found.values() if is_wanted(buffer) and not any(map(buffer.same_as, but))]
 
 
+def _is_in(loop: Any, step: Step) -> bool:
+    return any(map(loop.same_as, step.loops))
+
+
 def _pipeline_of(kernel: PlainKernel) -> Any:
     loops = {key_of(loop): loop for step in kernel.steps for loop in step.loops if syntax.is_pipelined(loop)}
     if len(loops) != 1 or set(map(str, (loop := next(iter(loops.values()))).annotations)) != {"num_stages"}:
@@ -183,22 +185,26 @@ def _pipeline_of(kernel: PlainKernel) -> Any:
     return loop
 
 
-def _staged_tiles(kernel: PlainKernel, inside: Sequence[Step]) -> list[Any]:
+def _staged_tiles(kernel: PlainKernel, loop: Any) -> list[Any]:
     """The shared tiles that the loop writes. Each step must fill them afresh, so that any number of stages will do."""
     tiles: dict[int, Any] = {}
+    conditions = next(len(step.conditions) for step in kernel.steps if _is_in(loop, step))
     for step, call in kernel.calls(COPY):
         source, target = map(region_of, call.args[:2])
-        if source and target and any(step is each for each in inside) and syntax.is_shared(target.buffer):
+        if source and target and _is_in(loop, step) and syntax.is_shared(target.buffer):
             is_fresh = is_tensor(source.buffer) and source.storage not in kernel.written_tensors
-            if is_fresh and target.is_whole and len(step.loops) == 1 and step.conditions == inside[0].conditions:
+            if is_fresh and target.is_whole and len(step.loops) == 1 and len(step.conditions) == conditions:
                 tiles[target.storage] = target.buffer
+    loaded: set[int] = set()
     for step in kernel.steps:
-        is_inside = any(step is each for each in inside)
+        is_inside = _is_in(loop, step)
         for window in step.windows:
-            first, *later = (each for each in kernel.windows if each.storage == window.storage)
-            is_refilled = window.storage in tiles and first.use == WRITE and not any(each.use & WRITE for each in later)
-            is_staged = window.storage in tiles or (is_inside and window.use & WRITE)
-            if syntax.is_shared(window.buffer) and is_staged and not (is_inside and is_refilled):
+            if window.storage in tiles:
+                is_simple = is_inside and window.use == (READ if window.storage in loaded else WRITE)
+                loaded.add(window.storage)
+            else:
+                is_simple = not (is_inside and window.use & WRITE and syntax.is_shared(window.buffer))
+            if not is_simple:
                 raise NotPlain(f"`{window.buffer.name}` is not simply loaded at each step")
     if not tiles:
         raise NotPlain("the pipelined loop loads no tile")
