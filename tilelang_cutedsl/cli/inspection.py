@@ -62,7 +62,7 @@ def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) 
             print(_row(backend, info, dynamic_shared[info.name], listing))
 
     print(f"\n{item.signature}\n  files in {folder}")
-    for line in transcript.remarks(in_full=False):
+    for line in (*transcript.remarks(in_full=False), *transcript.warnings()):
         print(f"  {line}")
     print(_HEADING)
     ours = {facts.kernel.name: facts.geometry.shared_bytes for facts in compilation.facts}

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.driver.program import Program
+from tilelang_cutedsl.driver.slow_paths import slow_paths
 from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.passes import pipeline
 from tilelang_cutedsl.passes.base import Level, Pass
@@ -28,13 +29,17 @@ class Transcript:
             if in_full or (remark.name in optional and remark.outcome != "idle"):
                 yield f"{remark.kernel}: {remark}" if has_many_kernels and remark.kernel else str(remark)
 
+    def warnings(self) -> list[str]:
+        compilation = self.compilation
+        return [str(each) for each in slow_paths(compilation.lowered.func, compilation.facts, compilation.options)]
+
     def save(self, folder: Path) -> None:
         compilation = self.compilation
         texts = {
             "program.tir": compilation.func.script(),
             "device.tir": compilation.lowered.device.script(),
             "host.tir": compilation.lowered.host.script(),
-            "remarks.txt": "".join(f"{line}\n" for line in self.remarks(in_full=True)),
+            "remarks.txt": "".join(f"{line}\n" for line in (*self.remarks(in_full=True), *self.warnings())),
             **{f"passes/{number:02}-{name}": text for number, (name, text) in enumerate(self._steps(), 1)},
         }
         shutil.rmtree(folder / "passes", ignore_errors=True)  # Another release numbers them differently.
