@@ -27,6 +27,8 @@ class Row:
     noise: Mapping[str, float]
     gigabytes: float | None
     teraflops: float | None
+    multiplies: bool = False
+    """Whether it is known to use tensor cores."""
 
     @property
     def family(self) -> str:
@@ -59,7 +61,8 @@ def rows_of(records: Sequence[Record]) -> list[Row]:
         noise = {backend: _noise(repeats) for backend, repeats in by_backend.items()}
         gigabytes = timings[0]["gb_per_s"] and timings[0]["gb_per_s"] * timings[0]["us"] / 1e6
         teraflops = timings[0].get("tflops", 0) * timings[0]["us"] / 1e6
-        rows.append(Row(suite, case, timings[0]["label"], us, noise, gigabytes, teraflops))
+        label, multiplies = timings[0]["label"], timings[0].get("multiplies", False)
+        rows.append(Row(suite, case, label, us, noise, gigabytes, teraflops, multiplies))
     return rows
 
 

@@ -78,10 +78,12 @@ def _cold_starts(records: Sequence[Record], suites: Sequence[str]) -> list[str]:
 def _speeds(cases: Sequence[Record], suites: Sequence[str]) -> list[str]:
     timed = [(ratio, row) for row in speed.rows_of(cases) if (ratio := row.ratio("cuda"))]
     rows = []
-    for suite in suites:
-        if ratios := [ratio for ratio, row in timed if row.suite == suite]:
+    groups = {suite: [ratio for ratio, row in timed if row.suite == suite] for suite in suites}
+    groups["Those on tensor cores"] = [ratio for ratio, row in timed if row.multiplies]
+    for name, ratios in groups.items():
+        if ratios:
             spread = [f"{summary(ratios):.2f}x" for summary in (geometric_mean, median, min, max)]
-            rows.append([suite, len(ratios), *spread])
+            rows.append([name, len(ratios), *spread])
     slower = [
         [f"{row.suite} `{row.label}`", f"{row.us['ours']:.1f} us", f"{row.us['cuda']:.1f} us", f"{ratio:.2f}x"]
         for ratio, row in sorted(timed, key=lambda pair: pair[0])

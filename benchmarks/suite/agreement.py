@@ -80,10 +80,12 @@ def compare(
     names: Sequence[str],
     outputs: Sequence[int],
     rounds_inside: bool = False,
+    without_rewrites: Callable[[], Callable[..., Any]] | None = None,
 ) -> tuple[Any, Record]:
     """Our kernel's result, and a verdict. The arguments are left as our kernel wrote them.
 
     `names` are the parameters', and `outputs` the places of those that a call allocates and returns.
+    `without_rewrites` builds ours with no optional pass. It is asked for if the two backends' bits differ.
     """
     inputs = [place for place in range(len(names)) if place not in outputs]
     given = {place: arg for place, arg in zip(inputs, args, strict=True) if isinstance(arg, torch.Tensor)}
@@ -108,6 +110,10 @@ def compare(
     verdict = judge(mine, first)
     if verdict["verdict"] in (DIFFERS, WITHIN_TOLERANCE):
         verdict["cuda_with_itself"] = judge(second, first)["verdict"]
+    if without_rewrites and verdict.get("cuda_with_itself") == SAME_BITS:
+        plain, plain_again, mine = launch(without_rewrites()), launch(without_rewrites()), launch(ours)
+        if judge(plain_again, plain)["verdict"] == SAME_BITS != judge(mine, plain)["verdict"]:
+            verdict.update(verdict=DIFFERS, detail=f"the optional passes change its bits. {verdict.get('detail', '')}")
     return mine.result, verdict
 
 

@@ -67,6 +67,7 @@ SUITES = {
         "tilelang", tuple(f"testing/python/{name}" for name in ("language", "issue", "kernel", "math", "debug", "cuda"))
     ),
     "tensor-cores": Suite("tilelang", (".",), local=PROJECT / "benchmarks" / "tensor_cores"),
+    "example-kernels": Suite("tilelang", (".",), local=PROJECT / "benchmarks" / "example_kernels", compared=True),
     "vllm": _stack("vllm"),
     "sglang": _stack("sglang"),
     "tileops": _stack("tileops"),

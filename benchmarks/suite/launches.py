@@ -38,6 +38,7 @@ class Watched:
     sites: Sequence[Site]
     compile_with_cuda: Callable[[], Any]
     on_launch: Callable[[Watched, tuple[Any, ...]], Any]
+    compile_without_rewrites: Callable[[], Any] | None = None
     adapter = None  # TileOPs would launch the CUDA adapter's executable itself
 
     def __call__(self, *args: Any) -> Any:
@@ -45,6 +46,9 @@ class Watched:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.kernel, name)
+
+    def get_profiler(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kernel.get_profiler(*args, **kwargs).with_default_adapter(self)
 
     @property
     def name(self) -> str:
@@ -74,7 +78,14 @@ class Launches:
                 with recorder.paused(), _sole_compiler(request["func"]):
                     return _compile_with_cuda(cached, request)
 
-            return Watched(kernel, sites, compile_with_cuda, self._launch)
+            @functools.cache
+            def compile_without_rewrites() -> Any:
+                flags = request.get("compile_flags") or []
+                flags = [*([flags] if isinstance(flags, str) else flags), "--cutedsl-no-optional"]
+                with recorder.paused():
+                    return cached(**{**request, "compile_flags": flags})
+
+            return Watched(kernel, sites, compile_with_cuda, self._launch, compile_without_rewrites)
 
         jit.cached = compile_watched
         self._tracker.install()
@@ -133,7 +144,8 @@ class Launches:
         else:
             names = [func.buffer_map[param].name if param in func.buffer_map else param.name for param in func.params]
             theirs = watched.compile_with_cuda()
-            result, verdict = agreement.compare(kernel, theirs, args, names, outputs, "rounds_inside" in self._marks)
+            rounds_inside, plain = "rounds_inside" in self._marks, watched.compile_without_rewrites
+            result, verdict = agreement.compare(kernel, theirs, args, names, outputs, rounds_inside, plain)
         record.update(verdict)
         return result
 
@@ -150,9 +162,21 @@ class Launches:
             backend: timer.measure(functools.partial(kernel, *args), self._timing, before.restore)
             for backend, kernel in kernels
         }
-        self._timings[watched] = {**timings.pop("ours"), "label": watched.name, "gb_per_s": None, "peers": timings}
+        facts = {"label": watched.name, "gb_per_s": None, "multiplies": _multiplies(watched.prim_func)}
+        self._timings[watched] = {**timings.pop("ours"), **facts, "peers": timings}
         before.restore()
         return watched.kernel(*args)
+
+
+def _multiplies(func: Any) -> bool:
+    """On tensor cores."""
+    from tilelang import tvm
+
+    ops: set[str] = set()
+    tvm.tirx.stmt_functor.post_order_visit(
+        func.body, lambda node: ops.add(getattr(getattr(node, "op", None), "name", ""))
+    )
+    return any("gemm" in op or "mma" in op for op in ops)
 
 
 def _cuda_cache() -> Path:

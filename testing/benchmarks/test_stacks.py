@@ -73,6 +73,14 @@ def test_returned_outputs_are_compared(ours, theirs, verdict):
     assert agreement.compare(ours, theirs, [torch.arange(1.0, 65)], ["x", "y"], [1])[1]["verdict"] == verdict
 
 
+@pytest.mark.parametrize("plain, verdict", [(add_and_nudge, WITHIN_TOLERANCE), (add, DIFFERS)])
+def test_a_difference_within_tolerance_must_not_come_from_the_optional_passes(plain, verdict):
+    args = [torch.arange(1.0, 65), torch.ones(64)]
+    _, found = agreement.compare(add_and_nudge, add, args, ["x", "total"], [], without_rewrites=lambda: plain)
+    assert found["verdict"] == verdict
+    assert args[1][3] > 5
+
+
 def watched(ours, theirs, watcher):
     class Kernel(SimpleNamespace):
         __call__ = staticmethod(ours)
