@@ -157,5 +157,76 @@ class Chain:
         return chain
 
 
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    seq: int
+    dim: int
+    is_causal: bool = False
+    tile: tuple[int, int] = (64, 64)
+    threads: int = 128
+    stages: int = 1
+
+    def __str__(self) -> str:
+        tile = f"{self.tile[0]}x{self.tile[1]}/{self.threads}/{self.stages}"
+        return f"{self.heads}x{self.seq}x{self.dim} {'causal ' * self.is_causal}attention {tile}"
+
+    @property
+    def flops(self) -> float:
+        return (2 if self.is_causal else 4) * self.heads * self.seq**2 * self.dim
+
+    def arguments(self) -> list[torch.Tensor]:
+        return [*randn(4, self.heads, self.seq, self.dim).bfloat16()]
+
+    def program(self) -> Any:
+        heads, seq, dim, (bm, bn), is_causal = self.heads, self.seq, self.dim, self.tile, self.is_causal
+        shape, scale, by_rows = (heads, seq, dim), 1.44269504 / dim**0.5, T.GemmWarpPolicy.FullRow
+
+        @T.prim_func
+        def attention(
+            Q: T.Tensor(shape, "bfloat16"),
+            K: T.Tensor(shape, "bfloat16"),
+            V: T.Tensor(shape, "bfloat16"),
+            Out: T.Tensor(shape, "bfloat16"),
+        ):
+            with T.Kernel(T.ceildiv(seq, bm), heads, threads=self.threads) as (block, head):
+                q = T.alloc_shared((bm, dim), "bfloat16")
+                k, v = T.alloc_shared((bn, dim), "bfloat16"), T.alloc_shared((bn, dim), "bfloat16")
+                scores, weights = T.alloc_fragment((bm, bn), "float32"), T.alloc_fragment((bm, bn), "bfloat16")
+                acc = T.alloc_fragment((bm, dim), "float32")
+                best, decay = T.alloc_fragment((bm,), "float32"), T.alloc_fragment((bm,), "float32")
+                part, total = T.alloc_fragment((bm,), "float32"), T.alloc_fragment((bm,), "float32")
+                T.copy(Q[head, block * bm, 0], q)
+                T.clear(acc)
+                T.clear(total)
+                T.fill(best, -T.infinity("float32"))
+                keys = T.min((block + 1) * bm, seq) if is_causal else seq
+                for step in T.Pipelined(T.ceildiv(keys, bn), num_stages=self.stages):
+                    T.copy(K[head, step * bn, 0], k)
+                    for i, j in T.Parallel(bm, bn):
+                        last = block * bm + i if is_causal else seq - 1
+                        scores[i, j] = T.if_then_else(step * bn + j <= last, 0, -T.infinity("float32"))
+                    T.gemm(q, k, scores, transpose_B=True, policy=by_rows)
+                    T.copy(best, decay)
+                    T.reduce_max(scores, best, dim=1, clear=False)
+                    for i in T.Parallel(bm):
+                        decay[i] = T.exp2((decay[i] - best[i]) * scale)
+                    for i, j in T.Parallel(bm, bn):
+                        scores[i, j] = T.exp2(scores[i, j] * scale - best[i] * scale)
+                    T.reduce_sum(scores, part, dim=1)
+                    for i in T.Parallel(bm):
+                        total[i] = total[i] * decay[i] + part[i]
+                    T.copy(scores, weights)
+                    for i, j in T.Parallel(bm, dim):
+                        acc[i, j] *= decay[i]
+                    T.copy(V[head, step * bn, 0], v)
+                    T.gemm(weights, v, acc, policy=by_rows)
+                for i, j in T.Parallel(bm, dim):
+                    acc[i, j] /= total[i]
+                T.copy(acc, Out[head, block * bm, 0])
+
+        return attention
+
+
 def randn(*shape: int) -> torch.Tensor:
     return torch.randn(*shape, device="cuda")

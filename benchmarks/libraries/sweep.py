@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import random
 
-from benchmarks.libraries.plain_kernels import EPILOGUES, Chain, Gemm
+from benchmarks.libraries.plain_kernels import EPILOGUES, Attention, Chain, Gemm
 
 _SIDES = (128, 256, 512, 1024, 1536, 2048, 3072, 4096, 5120, 7168, 8192, 16384)
 _TILES = ((128, 128, 64), (128, 128, 64), (128, 128, 32), (64, 64, 64), (64, 128, 64), (128, 64, 64), (128, 256, 64))
 _FLOPS = range(1 << 27, 1 << 40)
 
 
-def kernel(seed: int) -> Gemm | Chain:
+def kernel(seed: int) -> Gemm | Chain | Attention:
     draw = random.Random(seed)
     if seed % 12 == 11:
         m, width, hidden = draw.choice(_SIDES[5:]), draw.choice((64, 128)), draw.choice(_SIDES[2:8])
         return Chain(m, width, hidden, draw.choice(((64, 64), (128, 64), (64, 128))), draw.choice((2, 3)))
+    if seed % 12 in (3, 7):
+        tile, threads = draw.choice((((64, 64), 128), ((128, 64), 128), ((128, 64), 256), ((128, 128), 256)))
+        sizes = draw.choice((8, 32, 64)), draw.choice((256, 1000, 2048, 4096)), draw.choice((64, 128))
+        return Attention(*sizes, draw.random() < 0.5, tile, threads, draw.choice((1, 2, 2)))
     while int((gemm := _gemm(draw)).flops) not in _FLOPS:
         pass
     return gemm

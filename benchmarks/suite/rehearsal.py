@@ -45,6 +45,8 @@ def _on_the_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("device"), int):
+            kwargs["device"] = "cpu"
         return function(*map(moved, args), **{name: moved(value) for name, value in kwargs.items()})
 
     return call

@@ -15,6 +15,7 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     COPY,
     FILL,
     GEMM,
+    REDUCE,
     NotPlain,
     PlainKernel,
     Product,
@@ -129,8 +130,8 @@ class _Tracer:
 
     def _tile_op(self, call: Any) -> None:
         op = syntax.op_name(call)
-        if op not in (COPY, FILL, GEMM) or self._loops:
-            raise NotPlain("the kernel has a reduction, or a tile operation in a parallel loop")
+        if op not in (COPY, FILL, GEMM, REDUCE) or self._loops:
+            raise NotPlain("the kernel has a tile operation in a parallel loop")
         sides = [self._window(window) for argument in call.args if (window := region_of(argument))]
         for argument in call.args:
             if region_of(argument) is None:
@@ -141,6 +142,10 @@ class _Tracer:
                 raise NotPlain("a copy changes a tile's shape")
             for (one, _), (other, _) in zip(source, target, strict=True):
                 self._link(one, other)
+        elif op == REDUCE:  # of whole rows, as the caller has checked
+            (rows, _), (columns, _) = sides[0]
+            self._link(rows, sides[1][0][0])
+            self._link(columns, _FIXED)
         elif op == GEMM:
             product = Product.of(call)
             a, b, c = map(key_of, (product.a, product.b, product.accumulator))

@@ -18,6 +18,8 @@ _LOADED_BYTES_PER_NS = 84
 _STORED_BYTES_PER_NS = 22
 _STEP_NS = 36
 """For which the tensor cores idle after each step of a lone warpgroup."""
+_SCORES_PER_NS = 27
+"""Elements of a softmax, during which its warpgroup leaves the tensor cores to the others."""
 _LOAD_LATENCY_NS = 730
 """From a stage's release until it is full again."""
 _BLOCK_NS = 350
@@ -32,6 +34,8 @@ class Work:
     loaded_bytes: float
     stored_bytes: float
     steps: int
+    scores: int = 0
+    """Elements that it reduces between its products."""
 
 
 class Rounds(NamedTuple):
@@ -44,7 +48,7 @@ class Rounds(NamedTuple):
     def of(cls, work: Work, threads: int, stages: int, is_paired: bool) -> Rounds:
         def together(blocks: int) -> int:
             busy = blocks * max(work.flops / _FLOPS_PER_NS, work.loaded_bytes / _LOADED_BYTES_PER_NS)
-            idle = work.steps * _STEP_NS * WARPGROUP / (blocks * threads)
+            idle = (work.steps * _STEP_NS + blocks * work.scores / _SCORES_PER_NS) * WARPGROUP / (blocks * threads)
             loop = max(busy + idle, (work.steps * _LOAD_LATENCY_NS + busy / blocks + idle) / stages)
             return round(loop + _BLOCK_NS + work.stored_bytes / _STORED_BYTES_PER_NS)
 

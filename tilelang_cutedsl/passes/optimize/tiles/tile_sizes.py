@@ -1,8 +1,9 @@
 """Give a plain product the tiles, warpgroups and stages that suit its size: merge blocks that load the same tile, or
 split those that are too few for the card.
 
-Precondition: the kernel is plain, with no reduction, and TMA feeds its `wgmma`s. A tile changes size only along a free
-axis, so each element is the same sum in the same order. The pipeline's tiles are loaded afresh at each step.
+Precondition: the kernel is plain, and TMA feeds its `wgmma`s. A tile changes size only along a free axis, so each element
+is the same sum in the same order. So is a reduction, which must be of an accumulator's rows, each within one warp. The
+pipeline's tiles are loaded afresh at each step.
 """
 
 from __future__ import annotations
@@ -31,10 +32,11 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     is_parallel,
     on_plain_kernels,
 )
-from tilelang_cutedsl.passes.optimize.tiles.tilings import Tiling, Tilings
+from tilelang_cutedsl.passes.optimize.tiles.tilings import WARPGROUP_ROWS, Tiling, Tilings
 from tilelang_cutedsl.passes.tile.common import syntax
 from tilelang_cutedsl.passes.tile.common.windows import region_of
 from tilelang_cutedsl.passes.variants import ROUNDS
+from tilelang_cutedsl.target import WARPGROUP
 
 RANK = Knob("rank", 0, range(9), tried=(1, 2, 3, 4))
 """0 takes the model's best tiling if it is clearly better; n takes its nth best in any case."""
@@ -77,8 +79,6 @@ def _require_tma(facts: Facts) -> None:
 
 
 def _require_usual_operations(kernel: PlainKernel) -> None:
-    if any(kernel.calls(REDUCE)):
-        raise NotPlain("the order of a reduction depends on the tile")
     if any(set(map(str, call.annotations or ())) - _COPY_HINTS for _, call in kernel.calls(COPY)):
         raise NotPlain("a copy says how it is to be made")
     if any(is_parallel(loop) and loop.annotations for step in kernel.steps for loop in step.loops):
@@ -90,6 +90,24 @@ def _require_usual_operations(kernel: PlainKernel) -> None:
             if tvm.ir.structural_equal(Product.of(call).call(), call):
                 continue
         raise NotPlain("a product takes a part of a tile, or has settings of its own")
+    if not all(_reduces_rows_in_warps(call, kernel) for _, call in kernel.calls(REDUCE)):
+        raise NotPlain("the order of a reduction depends on the tile")
+
+
+def _reduces_rows_in_warps(call: Any, kernel: PlainKernel) -> bool:
+    """Four lanes then share each row, in the same way for any number of rows and warpgroups."""
+    source, target = map(region_of, call.args[:2])
+    products = [Product.of(each) for _, each in kernel.calls(GEMM)]
+    if not source or not target or not source.is_whole or not target.is_whole or call.annotations:
+        return False
+    warpgroups = kernel.launch.threads // WARPGROUP
+    have_whole_rows = all(
+        (warpgroups == 1 or each.policy == T.GemmWarpPolicy.FullRow)
+        and int(each.accumulator.shape[0]) % (WARPGROUP_ROWS * warpgroups) == 0
+        for each in products
+    )
+    is_of_rows = int(call.args[3]) == 1 and len(target.starts) == 1
+    return have_whole_rows and is_of_rows and any(source.buffer.same_as(each.accumulator) for each in products)
 
 
 def _free_axes(kernel: PlainKernel, context: Context) -> list[FreeAxis]:

@@ -15,6 +15,7 @@ from tilelang_cutedsl.passes.optimize.tiles.cost_model import Rounds, Work
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     COPY,
     GEMM,
+    REDUCE,
     NotPlain,
     PlainKernel,
     Product,
@@ -28,9 +29,10 @@ from tilelang_cutedsl.target import WARPGROUP, Target
 
 _SIZES = (64, 128, 256)
 _FEWEST_STAGES, _MOST_STAGES = 3, 12
-_WARPGROUP_ROWS = 64
-_MOST_FRAGMENT_BYTES = 128 * 4
-"""Of a thread. The other half of its registers are for addresses and the epilogue."""
+WARPGROUP_ROWS = 64
+_MOST_FRAGMENT_BYTES = 168 * 4
+"""Of a thread. The rest of its 240 registers are for addresses and the epilogue."""
+_SPILLING_BYTES, _SPILLING_COST = 240 * 4, 2
 _MOST_PAIRED_COLUMNS = 176
 _BARRIER_BYTES = 1024
 _TYPICAL_SIZES = (256, 2048, 4096, 8192)
@@ -56,6 +58,8 @@ class Tilings:
         self._products = [(step, Product.of(call)) for step, call in kernel.calls(GEMM)]
         self.loop = _pipeline_of(kernel)
         self._inside = [step for step in kernel.steps if _is_in(self.loop, step)]
+        reductions = (region_of(call.args[0]) for step, call in kernel.calls(REDUCE) if _is_in(self.loop, step))
+        self._reduced = [window.buffer for window in reductions if window]
         self._staged = _staged_tiles(kernel, self.loop)
         self._steps = int(self.loop.extent) if isinstance(self.loop.extent, tirx.IntImm) else _TYPICAL_STEPS
         self._deepest = min(max(self._steps, 2), _MOST_STAGES)
@@ -86,10 +90,9 @@ class Tilings:
         usable = [[size for size, extent in each.items() if extent is not None] for each in extents]
         for sizes, threads in itertools.product(itertools.product(*usable), (WARPGROUP, 2 * WARPGROUP)):
             rows = [self.shape_of(product.accumulator, sizes)[0] for _, product in self._products]
-            fragments = self._bytes(_buffers(self._inside, is_fragment), sizes)
-            if any(row % (_WARPGROUP_ROWS * threads // WARPGROUP) for row in rows):
+            if any(row % (WARPGROUP_ROWS * threads // WARPGROUP) for row in rows):
                 continue
-            if fragments > threads * _MOST_FRAGMENT_BYTES:
+            if self._fragment_bytes(sizes) > threads * _MOST_FRAGMENT_BYTES:
                 continue
             grid = [axis.extent for axis in self._kernel.launch.grid]
             for axis, size, extent in zip(self._axes, sizes, extents, strict=True):
@@ -134,6 +137,9 @@ class Tilings:
         until_end = steps[: 1 + max(place for place, step in enumerate(steps) if _is_in(self.loop, step))]
         return self._bytes(_buffers(until_end, syntax.is_shared, but=self._staged), sizes)
 
+    def _fragment_bytes(self, sizes: Sequence[int]) -> int:
+        return self._bytes(_buffers(self._inside, is_fragment), sizes)
+
     def _bytes(self, buffers: Sequence[Any], sizes: Sequence[int]) -> int:
         return sum(math.prod(self.shape_of(buffer, sizes)) * buffer.dtype.bits // 8 for buffer in buffers)
 
@@ -150,7 +156,9 @@ class Tilings:
         stage = self._bytes(self._staged, sizes)
         fits_twice = stages * stage + self._resident_bytes(sizes) <= self._room(2)
         is_paired = threads == WARPGROUP and columns <= _MOST_PAIRED_COLUMNS and fits_twice
-        work = Work(flops, steps * stage, stored, steps)
+        flops *= _SPILLING_COST if self._fragment_bytes(sizes) > threads * _SPILLING_BYTES else 1
+        scores = max((math.prod(self.shape_of(each, sizes)) for each in self._reduced), default=0)
+        work = Work(flops, steps * stage, stored, steps, steps * scores)
         return Tiling(sizes, threads, stages, grid, Rounds.of(work, threads, stages, is_paired))
 
     def _times(self, tiling: Tiling) -> list[int]:
