@@ -13,6 +13,7 @@ from tilelang_cutedsl.passes.legalize.moving_bounds import reread_moving_bounds
 from tilelang_cutedsl.passes.legalize.operand_types import match_operand_types
 from tilelang_cutedsl.passes.legalize.packed_fma import fuse_packed_products
 from tilelang_cutedsl.passes.legalize.pointer_values import lower_pointer_values
+from tilelang_cutedsl.passes.legalize.preloads import await_preloads
 from tilelang_cutedsl.passes.legalize.random_states import bind_random_states
 from tilelang_cutedsl.passes.legalize.shared_tensors import unrestrict_shared_tensors
 from tilelang_cutedsl.passes.legalize.stage_release import fence_stage_releases
@@ -97,6 +98,7 @@ LEGALIZE = (
     reread_moving_bounds,  # before `hoist-lets` takes a bound's parts out of its loop
     swizzle_blocks,
     fence_stage_releases,
+    await_preloads,
     bind_random_states,
     repeat_lane_effects,  # after `random-states`, which takes the draws that have a vector form
     lower_pointer_values,
