@@ -94,7 +94,7 @@ _enter(_PURE, *_spelt("__{}2{}_rz", ("half", "bfloat16"), ("char", "uchar")))
 _enter(_PURE, *(f"__{a}_as_{b}" for pair in _BIT_CASTS for a, b in (pair, pair[::-1])))
 _enter(_PURE, *_spelt("__halves2{0} __floats2{0}_rn __float22{0}_rn", ("half2", "bfloat162")))
 _enter(_PURE, "__pack_half2", "__pack_nv_bfloat162", "tl.pack_b16", "tl.pack_b8x4")
-_enter(_PURE, "own.rounded_cast", "own.cast_lanes", "own.predicated", "own.wrapped")
+_enter(_PURE, "own.rounded_cast", "own.cast_lanes", "own.predicated", "own.wrapped", "own.fused_sum")
 
 # Pointers. A pointer that becomes a number escapes, unless the number is only compared.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes.legalize.block_swizzle import swizzle_blocks
 from tilelang_cutedsl.passes.legalize.deep_expressions import split_deep_expressions
+from tilelang_cutedsl.passes.legalize.fixed_fma import fix_fused_products
 from tilelang_cutedsl.passes.legalize.hoist_lets import hoist_lets
 from tilelang_cutedsl.passes.legalize.inline_constants import inline_constants
 from tilelang_cutedsl.passes.legalize.integer_promotion import promote_integers
@@ -133,7 +134,10 @@ OPTIMIZE = (
     predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )
 
-FINISH = (name_subexpressions,)  # after every pass that matches the shape of an index
+FINISH = (
+    fix_fused_products,  # after every pass that matches a sum of floats
+    name_subexpressions,  # after every pass that matches the shape of an index
+)
 
 AFTER_LOWERING = (*LEGALIZE, *OPTIMIZE, *FINISH)
 PASSES = (*TILE, *RETILE, *AFTER_LOWERING)

@@ -34,6 +34,7 @@ __all__ = [
     "floor",
     "fma",
     "fmod",
+    "fused_sum",
     "ieee",
     "isfinite",
     "isinf",
@@ -205,6 +206,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     if kind.bits == 16 and not trace.current().sm:
         return kind(_fma_rounded_to_odd(*map(f64, operands)))
     return _intrinsic("fma", *operands)
+
+
+def fused_sum(a: Operand, b: Operand, c: Operand) -> Value:
+    """a * b + c, rounded once unless `--fmad=false` forbids that."""
+    return fma(a, b, c) if trace.current().target.fuse_multiply_add else as_value(a) * b + c
 
 
 def _fma_rounded_to_odd(a: Value, b: Value, c: Value) -> Value:
