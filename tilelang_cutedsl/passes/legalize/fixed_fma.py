@@ -1,6 +1,6 @@
 """Decide by a tensor-core kernel's text which products and sums are one FMA: those of one expression, the left first.
 
-LLVM and ptxas decide by the branches between the two. Other tiles and staged stores move the guards at a tensor's edges,
+LLVM and ptxas decide by the branches between the two. Other tiles and staged stores move the guards at the edges,
 and a delayed product copies a step, so those rewrites would change how some elements are rounded.
 """
 
@@ -26,7 +26,7 @@ def _fixed(node: ir.Binary) -> ir.Expr:
     if factors := _factors(node.a):
         return ir.Call(node.dtype, "own.fused_sum", (*factors, signed(node.b)))
     if factors := _factors(node.b):
-        return ir.Call(node.dtype, "own.fused_sum", (signed(factors[0]), factors[1], node.a))
+        return ir.Call(node.dtype, "own.fused_sum", (factors[0], signed(factors[1]), node.a))
     return ir.Call(
         node.dtype, "tl.ieee_add" if node.op == "+" else "tl.ieee_sub", (node.a, node.b, ir.Text(HANDLE, "rn"))
     )
