@@ -54,7 +54,7 @@ def joined(written: ir.Module, rewritten: ir.Module, rounds: Sequence[int], targ
     rewritten = replace(rewritten, host=_with_arguments_of(written.host, rewritten.host))
     (*old_setup, old), (*new_setup, new) = written.host.body, rewritten.host.body
     assert isinstance(old, ir.Launch) and isinstance(new, ir.Launch)
-    conditions = [*_alignments(written, rewritten, target), *_strides(written.host, rewritten.host)]
+    conditions = [*_alignments(written, rewritten, target), *_whole_units(written, rewritten)]
     if rounds:
         times = _time(new, rounds[:2], target), _time(old, rounds[2:], target)
         conditions.append(ir.Binary(BOOL, "<=", *times))
@@ -104,15 +104,34 @@ def _alignments(written: ir.Module, rewritten: ir.Module, target: Target) -> Ite
             yield ir.Call(BOOL, IS_ALIGNED, (argument.var,))
 
 
-def _strides(written: ir.Host, rewritten: ir.Host) -> Iterator[ir.Expr]:
-    """Another tensor's map says nothing of a stride: any will do for a tensor that is empty, or has one row."""
-    mapped = {address for address, _ in _dynamic_strides(written)}
+def _whole_units(written: ir.Module, rewritten: ir.Module) -> Iterator[ir.Expr]:
+    """TMA needs strides in units of 16 bytes, and its stores end at a whole unit.
+
+    A map as written vouches only for its own tensor's strides, and not for its rows: one row may have any length.
+    """
+    mapped, stored = {address for address, _ in _dynamic_strides(written.host)}, dict(_stored_rows(written))
+    strides = (stride for address, stride in _dynamic_strides(rewritten.host) if address not in mapped)
+    rows = (row for address, row in _stored_rows(rewritten) if address not in stored)
     known: list[ir.Expr] = []
-    for address, stride in _dynamic_strides(rewritten):
-        if address not in mapped and not any(ir.is_same(stride, other) for other in known):
-            known.append(stride)
-            remainder = ir.Binary(stride.dtype, "%", stride, ir.Const(stride.dtype, OPAQUE_WIDTH))
-            yield ir.Binary(BOOL, "==", remainder, ir.Const(stride.dtype, 0))
+    for size in (*strides, *rows):
+        if not any(ir.is_same(size, other) for other in known):
+            known.append(size)
+            remainder = ir.Binary(size.dtype, "%", size, ir.Const(size.dtype, OPAQUE_WIDTH))
+            yield ir.Binary(BOOL, "==", remainder, ir.Const(size.dtype, 0))
+
+
+def _stored_rows(module: ir.Module) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    """The bytes in a row of each tensor that TMA stores to, where they are dynamic, each after its tensor."""
+    (kernel,), (launch,) = module.kernels, module.launches()
+    stores = {call.args[0] for call in ir.calls(kernel) if ir.traits(call).starts is ir.Queue.BULK_STORE}
+    maps = {arg for param, arg in zip(kernel.params, launch.args, strict=True) if param.var in stores}
+    for stmt in module.host.body:
+        match stmt:
+            case ir.Bind(value=ir.Call(op="own.tensor_map", args=(address, length, *_)) as call) if stmt.var in maps:
+                element = call.args[call.annotations["rank"] + 1]
+                if isinstance(element, ir.Const) and not isinstance(length, ir.Const):
+                    wide = length if length.dtype == I64 else ir.Cast(I64, length)
+                    yield address, ir.Binary(I64, "*", wide, ir.Const(I64, element.value))
 
 
 def _dynamic_strides(host: ir.Host) -> Iterator[tuple[ir.Expr, ir.Expr]]:
