@@ -9,6 +9,7 @@ from typing import Any
 
 from tilelang_cutedsl.compat.tilelang import launches
 from tilelang_cutedsl.compat.tilelang.language import T
+from tilelang_cutedsl.compat.tilelang.lowering import pass_configs
 from tilelang_cutedsl.compat.tvm import REGION, has_effect, key_of, tirx, tvm
 from tilelang_cutedsl.passes.base import Context
 from tilelang_cutedsl.passes.tile.common import syntax
@@ -147,6 +148,8 @@ def is_parallel(loop: Any) -> bool:
 
 
 def _require_plain(func: Any, launch: launches.Launch) -> None:
+    if pass_configs().get("tl.disable_thread_storage_sync"):
+        raise NotPlain("TileLang is told to add no barriers")
     block = launch.block
     annotations = {str(name) for each in syntax.find(func.body, "SBlock") for name in each.annotations}
     if unknown := annotations - {LAYOUTS, *launches.ANNOTATIONS}:

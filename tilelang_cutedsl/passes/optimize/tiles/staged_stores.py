@@ -187,7 +187,12 @@ def _obstacle(store: _Store, later: list[Step], kernel: PlainKernel, uses_tma: b
         return "the kernel stores to it again, or reads it afterwards"
     if bits not in (8, 16, 32) or tensor.dtype.lanes > 1 or store.shape[1] * bits % (8 * _SWIZZLED_BYTES):
         return f"the tile's rows are not a multiple of {_SWIZZLED_BYTES} bytes"
-    conditions = (condition for condition, _ in store.step.conditions)
+    if str(tensor.dtype) == "bool":
+        return "TileLang has no such tile of booleans"
+    conditions = [condition for condition, _ in store.step.conditions]
+    # TileLang splits the branch at a barrier, and reads its condition again once the new tile is written.
+    if any(syntax.is_shared(each) for condition in conditions for each in kernel.loads_behind(condition)):
+        return "its condition reads a shared tile, whose place the new one may take"
     loaded = [buffer for place in (*store.starts, *conditions) for buffer in kernel.loads_behind(place)]
     if kernel.has_thread_variables and any(map(is_variable, loaded)):
         return "where it goes may differ between threads"
