@@ -9,10 +9,12 @@ import tilelang_cutedsl
 from benchmarks.kernels import causal_attention, linear
 from tilelang_cutedsl.toolchain.sass import disassemble
 
+AS_WRITTEN = "--cutedsl-no-tile-sizes", "--cutedsl-no-staged-stores"
+
 
 def registers(func, *flags):
     """What a thread has at launch, what it may ask for, and its stack."""
-    kernel = tilelang_cutedsl.compile(func, arch="sm_90a", compile_flags=list(flags))
+    kernel = tilelang_cutedsl.compile(func, arch="sm_90a", compile_flags=[*AS_WRITTEN, *flags])
     (info,) = kernel.artifact.binary.kernels
     (asked,) = set(re.findall(r"USETMAXREG\.TRY_ALLOC\S* \w+, (0x\w+)", disassemble(kernel.cubin)))
     return info.registers, int(asked, 16), info.local_bytes

@@ -10,7 +10,7 @@ from tilelang_cutedsl.passes import pipeline
 from tilelang_cutedsl.passes.optimize.launch import block_packing
 
 SEEDS = range(48)
-OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "whole-words"}
+OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "delayed-products", "block-order", "whole-words"}
 """The writer has no tensor-core ops and no 4-bit types. `testing/gpu` runs such kernels with and without these."""
 
 

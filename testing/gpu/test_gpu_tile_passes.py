@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from support import tile_shapes as shapes
+from support.tile_shapes import ENDINGS, RAGGED, each, product, then
 
 import tilelang_cutedsl
 from benchmarks.kernels import causal_attention
@@ -11,8 +13,8 @@ pytestmark = pytest.mark.gpu
 MARGIN = 64
 
 
-def both(program, *passes):
-    on = tilelang_cutedsl.compile(program)
+def both(program, *passes, flags=None):
+    on = tilelang_cutedsl.compile(program, compile_flags=flags)
     assert set(passes) <= set(on.artifact.summary.applied_passes)
     return on, tilelang_cutedsl.compile(program, compile_flags="--cutedsl-no-optional")
 
@@ -66,3 +68,65 @@ def test_causal_attention(heads, seq, stages):
     tensors = torch.randn(4, 2, heads, seq, 64, device="cuda").bfloat16()
     passes = ("delayed-products", "block-order") if seq > 128 else ()
     assert_same_bits(both(program, *passes), list(tensors))
+
+
+def assert_same_outputs(kernels, m, n, out=torch.float16):
+    """Of `tile_shapes.product`, on values whose sums round."""
+    torch.manual_seed(0)
+    a, b = (torch.randn(shape, device="cuda").half() for shape in ((m, 128), (128, n)))
+    keys = torch.randint(1, 5, (m,), device="cuda", dtype=torch.int32)
+    outputs = []
+    for kernel in kernels:
+        torch.manual_seed(1)
+        c, d = (torch.randn(m + 2, n, device="cuda").to(dtype) for dtype in (out, torch.float32))
+        kernel(a, b, keys, c[1:-1], d[1:-1], 8)
+        outputs.append((c.view(torch.uint8), d.view(torch.uint8)))
+    assert all(map(torch.equal, *outputs))
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_endings(name):
+    kernels = both(product(ENDINGS[name], **RAGGED), "tile-sizes", flags="--cutedsl-tile-sizes.rank=1")
+    assert_same_outputs(kernels, **RAGGED)
+
+
+@pytest.mark.parametrize("rank", range(2, 9))
+def test_other_tilings(rank):
+    program = product(then(shapes.row_scales, shapes.swapped), **RAGGED)
+    assert_same_outputs(both(program, flags=f"--cutedsl-tile-sizes.rank={rank}"), **RAGGED)
+
+
+@pytest.mark.parametrize("out", ["float32", "bfloat16", "float8_e4m3fn", "int8", "int16", "int32"])
+def test_staged_types(out):
+    assert_same_outputs(both(product(out=out, stages=4, **RAGGED), "staged-stores"), **RAGGED, out=getattr(torch, out))
+
+
+ROUNDINGS = {
+    "two statements": then(shapes.column_scales, each(lambda k, i, j: k.acc[i, j] + k.D[k.top + i, 0])),
+    "a guarded factor": each(lambda k, i, j: k.acc[i, j] - k.D[k.top + i, 0] * 0.3),
+    "two products": each(lambda k, i, j: k.D[0, k.left + j] * 0.3 + k.acc[i, j] * 0.7),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_ragged_edges_fuse_the_same_products(name):
+    kernels = both(product(ROUNDINGS[name], out="float32", stages=4, **RAGGED), "staged-stores")
+    assert_same_outputs(kernels, **RAGGED, out=torch.float32)
+
+
+def test_a_transposed_accumulator():
+    assert_same_outputs(both(product(each(lambda k, i, j: k.acc[j, i]), **RAGGED), "staged-stores"), **RAGGED)
+
+
+@pytest.mark.parametrize("skips", ["nothing", "steps", "the loop"])
+def test_a_pipeline_with_no_steps_gives_zeros(skips):
+    """A tile that nobody waited for would land on the staged result. Cold memory makes it late."""
+    kernels = both(shapes.with_resident_tile(skips), "staged-stores")
+    x, w, out = (torch.ones(rows, 128, device="cuda").half() for rows in (384, 1024, 384))
+    for _ in range(20):
+        torch.zeros(64 << 20, dtype=torch.uint8, device="cuda")
+        kernels[0](x, w, out.fill_(7), 0)
+        assert not out.any()
+    for kernel in kernels:
+        kernel(x, w, out.fill_(7), 8)
+        assert (out == 1024).all()

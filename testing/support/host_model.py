@@ -15,6 +15,8 @@ _FUNCTIONS = {
     "%": operator.mod,
     "<": operator.lt,
     "<=": operator.le,
+    "==": operator.eq,
+    "and": operator.and_,
     ">>": operator.rshift,
     "min": min,
     "max": max,
@@ -38,9 +40,15 @@ def launches(host, arguments):
         known[parameter.var] = given
         if parameter.tensor and any(isinstance(extent, ir.Var) for extent in parameter.tensor.shape):
             known.update(zip(parameter.tensor.shape, np.shape(given), strict=True))
+    return _started(host.body, known)
+
+
+def _started(block, known):
     started = []
-    for stmt in host.body:
+    for stmt in block:
         match stmt:
+            case ir.If():
+                started += _started(stmt.then if _value(stmt.condition, known) else stmt.otherwise, known)
             case ir.Bind():
                 known[stmt.var] = _value(stmt.value, known)
             case ir.Evaluate(ir.Call(op="own.check", args=(condition, message))):
@@ -63,6 +71,10 @@ def _value(expr, known):
             return int(np.int64(_value(expr.value, known)).astype(f"{expr.dtype.kind}{expr.dtype.bits}"))
         case ir.Select():
             return _value(expr.then if _value(expr.condition, known) else expr.otherwise, known)
+        case ir.Call(op="own.tensor_map"):
+            return _value(expr.args[0], known)
+        case ir.Call(op="own.is_aligned"):
+            return _value(expr.args[0], known).ctypes.data % 16 == 0
         case ir.Binary():
             return _FUNCTIONS[expr.op](_value(expr.a, known), _value(expr.b, known))
     raise NotImplementedError(expr)
