@@ -32,3 +32,8 @@ def instructions(end, *flags):
 )
 def test_every_element_takes_the_same_instruction(end, flags, instruction):
     assert set(instructions(end, *flags)) == {instruction}
+
+
+def test_a_kernel_with_no_guards_fuses_as_under_nvcc():
+    compiled = compilation(product(then(column_scales, SHIFTED), out=F32, stages=4))
+    assert set(re.findall(r"\bF(?:FMA|ADD)\b", disassemble(compiled.artifact().binary.cubin))) == {"FFMA"}

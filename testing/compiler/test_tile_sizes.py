@@ -12,6 +12,7 @@ from support.retiling import assert_same_results, every_tiling, extremes, grid_o
 from support.tile_shapes import ENDINGS, RAGGED, arguments, at, copy, each, product, then, under
 
 from benchmarks.kernels import linear
+from benchmarks.libraries.plain_kernels import Attention
 from tilelang_cutedsl.passes.optimize.tiles.staged_stores import stage_stores
 from tilelang_cutedsl.passes.optimize.tiles.tile_sizes import choose_tile_sizes
 
@@ -59,6 +60,26 @@ def test_other_tiles_give_the_same_results(name):
 )
 def test_so_do_other_beginnings(func):
     assert_same_results(func, extremes(compilation(func)), arguments())
+
+
+def test_a_reduction_of_rows_binds_only_the_columns():
+    func = product(then(shapes.normalised, copy), **RAGGED)
+    compiled = compilation(func)
+    assert (extents(compiled, 0), extents(compiled, 1)) == ({3}, {2, 3, 5})
+    assert_same_results(func, extremes(compiled), arguments(**RAGGED))
+
+
+def test_a_kernel_that_may_fuse_gains_no_guards():
+    fusing = each(lambda k, i, j: k.acc[i, j] * 0.7 + k.D[k.top + i, 0])
+    assert extents(compilation(product(fusing)), 1) == {3, 6}
+    assert extents(compilation(product(copy)), 1) == {2, 3, 6}
+
+
+def test_attention_gets_a_second_warpgroup_and_more_stages():
+    compiled = compilation(Attention(64, 4096, 128, True, (128, 128), threads=128, stages=1).program())
+    kernel = compiled.artifact().binary.kernels[0]
+    assert "128x128 tiles with 256 threads and 3 stages" in "".join(map(str, compiled.passes.remarks))
+    assert kernel.local_bytes == 0
 
 
 def test_a_dynamic_grid_is_only_merged():
@@ -113,7 +134,9 @@ def test_rows_that_are_not_independent_keep_their_tiles(name):
 
 
 UNUSUAL = {
-    "a reduction": ({"end": then(shapes.normalised, copy)}, "order of a reduction"),
+    "a reduction of columns": ({"end": then(shapes.less_its_columns_sums, copy)}, "order of a reduction"),
+    "a reduction across warps": ({"end": then(shapes.normalised, copy), "threads": 256}, "order of a reduction"),
+    "a reduction in another layout": ({"end": shapes.normalised_in_a_layout_of_its_own}, "order of a reduction"),
     "no pipeline": ({"stages": 0}, "not fed by TMA"),
     "a tile kept for a step": ({"step": shapes.loaded_at_some_steps}, "not fed by TMA"),
     "a tile from the output": ({"step": shapes.also_of_the_output}, "not simply loaded"),

@@ -7,7 +7,7 @@ from support.tile_shapes import ENDINGS, RAGGED, each, product, then
 
 import tilelang_cutedsl
 from benchmarks.kernels import causal_attention
-from benchmarks.libraries.plain_kernels import EPILOGUES, Chain, Gemm
+from benchmarks.libraries.plain_kernels import EPILOGUES, Attention, Chain, Gemm
 
 pytestmark = pytest.mark.gpu
 MARGIN = 64
@@ -112,6 +112,23 @@ ROUNDINGS = {
 def test_ragged_edges_fuse_the_same_products(name):
     kernels = both(product(ROUNDINGS[name], out="float32", stages=4, **RAGGED), "staged-stores")
     assert_same_outputs(kernels, **RAGGED, out=torch.float32)
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_whole_tiles_fuse_the_same_products(name):
+    flags = "--cutedsl-tile-sizes.rank=1"
+    kernels = both(product(ROUNDINGS[name], out="float32"), "tile-sizes", "staged-stores", flags=flags)
+    assert_same_outputs(kernels, m=384, n=384, out=torch.float32)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(("is_causal", "tile"), [(False, (64, 64)), (False, (128, 128)), (True, (128, 64))])
+def test_attention_with_other_tiles_and_warpgroups(is_causal, tile, rank):
+    attention = Attention(20, 1000, 64, is_causal, tile)
+    q, k, v, _ = tensors = attention.arguments()
+    got = assert_same_bits(both(attention.program(), "tile-sizes", flags=f"--cutedsl-tile-sizes.rank={rank}"), tensors)
+    expected = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=is_causal)
+    torch.testing.assert_close(got.float(), expected, rtol=2e-2, atol=2e-2)
 
 
 def test_a_transposed_accumulator():

@@ -26,7 +26,7 @@ _OPERATORS = {
     "GT": np.greater,
     "GE": np.greater_equal,
 }
-_CALLS = {"tirx.if_then_else": np.where, "own.named": np.asarray, "own.wrapped": np.asarray}
+_CALLS = {"tirx.fabs": np.abs, "tirx.if_then_else": np.where, "own.named": np.asarray, "own.wrapped": np.asarray}
 
 
 def run(func, *arguments):
@@ -151,6 +151,9 @@ class _Model:
                 result = self._load(*windows[0])
                 assert result.squeeze().shape == indices[0].squeeze().shape
                 result = result.reshape(indices[0].shape)
+            case "tl.tileop.reduce":
+                assert (call.args[2].value, bool(call.args[4])) == ("sum", True)
+                result = self._load(*windows[0]).sum(int(call.args[3]))
             case name:
                 assert name == "tl.tileop.gemm"
                 a, b, total = (self._load(*window).astype(np.float32) for window in windows)

@@ -225,7 +225,15 @@ def normalised(k):
     sums = T.alloc_fragment((TILE,), F32)
     T.reduce_sum(k.acc, sums)
     for i, j in T.Parallel(TILE, TILE):
-        k.acc[i, j] /= sums[i]
+        k.acc[i, j] /= T.abs(sums[i]) + 1
+
+
+@T.macro
+def less_its_columns_sums(k):
+    sums = T.alloc_fragment((TILE,), F32)
+    T.reduce_sum(k.acc, sums, dim=0)
+    for i, j in T.Parallel(TILE, TILE):
+        k.acc[i, j] -= sums[j]
 
 
 @T.macro

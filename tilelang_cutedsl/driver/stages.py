@@ -15,6 +15,7 @@ from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, Un
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes import pipeline, variants
 from tilelang_cutedsl.passes.manager import Observer
+from tilelang_cutedsl.passes.optimize.tiles.guards import guards_may_part_sums
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
@@ -53,10 +54,14 @@ class Compilation:
     @lazy
     def retiled(self) -> ir.Module:
         """After the optional tile passes. One whose result does not fit is dropped."""
-        written = self.as_read
+        written, target = self.as_read, self.passes.target
+        if not variants.can_have_another(written, lambda kernel: self.passes.facts(kernel, written), target):
+            return written
         while isinstance(result := self._in_tvm(lambda: self._try_retiling(written)), str):
             self.passes.undo(next(each for each in pipeline.RETILE if each in self.passes.applied), result)
-        return result
+        if not self._in_tvm(lambda: guards_may_part_sums(self.lowered.func)):
+            return result
+        return ir.updated(result, kernels=tuple(ir.updated(each, has_movable_guards=True) for each in result.kernels))
 
     @lazy
     def module(self) -> ir.Module:
@@ -124,8 +129,6 @@ class Compilation:
     def _try_retiling(self, written: ir.Module) -> ir.Module | str:
         """Or the reason to undo a pass."""
         func, target = self.lowered.func, self.passes.target
-        if not variants.can_have_another(written, lambda kernel: self.passes.facts(kernel, written), target):
-            return written
         with lowering.session(func, self.options) as backend:
             if (rewritten := self.passes.run(pipeline.RETILE, func, written)).same_as(func):
                 return written

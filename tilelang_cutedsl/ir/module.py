@@ -35,6 +35,8 @@ class Kernel(Node):
     location: Location | None = None
     manages_barriers: bool = False
     """The program has mbarriers or a schedule of its own, so nothing is known of who waits for whom."""
+    has_movable_guards: bool = False
+    """The tile passes may move its guards, and it has floats whose product and sum could become an FMA."""
 
 
 @dataclass(frozen=True)

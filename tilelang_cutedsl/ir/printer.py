@@ -57,7 +57,10 @@ class _Printer:
     def kernel(self, kernel: Kernel) -> list[str]:
         params = [f"{self._define(each.var)}: {self._param(each)}" for each in kernel.params]
         return self._function(
-            "kernel", kernel, params, self._options(kernel, "min_blocks_per_sm", "cluster", "manages_barriers")
+            "kernel",
+            kernel,
+            params,
+            self._options(kernel, "min_blocks_per_sm", "cluster", "manages_barriers", "has_movable_guards"),
         )
 
     def host(self, host: Host) -> list[str]:

@@ -109,6 +109,7 @@ LEGALIZE = (
     split_deep_expressions,
     hoist_lets,  # after `deep-expressions`, which gathers the bindings at each expression's top
     inline_constants,
+    fix_fused_products,  # before `delayed-products` changes the loops that it looks for
     drop_unused,  # last, so that the optional passes count only what runs
 )
 
@@ -134,10 +135,7 @@ OPTIMIZE = (
     predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )
 
-FINISH = (
-    fix_fused_products,  # after every pass that matches a sum of floats
-    name_subexpressions,  # after every pass that matches the shape of an index
-)
+FINISH = (name_subexpressions,)  # after every pass that matches the shape of an index
 
 AFTER_LOWERING = (*LEGALIZE, *OPTIMIZE, *FINISH)
 PASSES = (*TILE, *RETILE, *AFTER_LOWERING)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilelang_cutedsl.compat.tilelang.lowering import pass_configs
 from tilelang_cutedsl.compat.tvm import key_of, tirx, tvm
+from tilelang_cutedsl.passes.optimize.tiles import guards
 from tilelang_cutedsl.passes.optimize.tiles.axes import FreeAxis
 from tilelang_cutedsl.passes.optimize.tiles.cost_model import Rounds, Work
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
@@ -55,6 +56,7 @@ class Tilings:
     def __init__(self, kernel: PlainKernel, axes: Sequence[FreeAxis], target: Target) -> None:
         self._kernel, self._axes, self._target = kernel, axes, target
         self._analyzer = kernel.analyzer()
+        self._may_gain_guards = not guards.may_fuse(kernel) or guards.has_guards(kernel)
         self._products = [(step, Product.of(call)) for step, call in kernel.calls(GEMM)]
         self.loop = _pipeline_of(kernel)
         self._inside = [step for step in kernel.steps if _is_in(self.loop, step)]
@@ -106,7 +108,7 @@ class Tilings:
         old = self._kernel.launch.grid[axis.position].extent
         if size == axis.size:
             return old
-        is_guarded = not pass_configs().get("tl.disable_safe_memory_legalize")
+        is_guarded = self._may_gain_guards and not pass_configs().get("tl.disable_safe_memory_legalize")
         covers = all(self._is_ceiling(old, end, axis.size) for end in axis.ends or ())
         if is_guarded and axis.ends and covers and len({str(end) for end in axis.ends}) == 1:
             new = self._analyzer.simplify((axis.ends[0].astype(old.dtype) + (size - 1)) // size)
