@@ -16,7 +16,8 @@ FILES = """
     deepseek_v32/sparse_mla_fwd deepseek_v32/sparse_mla_fwd_fp8 deepseek_v32/sparse_mla_fwd_pipelined
     deepseek_v32/sparse_mla_bwd deepseek_v32/fp8_lighting_indexer
     flash_decoding/example_gqa_decode flash_decoding/example_mha_inference
-    flash_attention/example_gqa_bwd_tma_reduce_varlen flash_attention/example_gqa_bwd flash_attention/example_gqa_fwd_bshd
+    flash_attention/example_gqa_bwd_tma_reduce_varlen flash_attention/example_gqa_bwd
+    flash_attention/example_gqa_fwd_bshd
     flash_attention/example_mha_bwd_bhsd flash_attention/example_mha_bwd_bshd flash_attention/example_mha_fwd_bhsd
     flash_attention/example_mha_fwd_bshd flash_attention/example_mha_fwd_varlen
     attention_sink/example_gqa_sink_bwd_bhsd attention_sink/example_mha_sink_bwd_bhsd
@@ -36,7 +37,8 @@ FILES = """
     gemm_splitk/example_tilelang_gemm_splitk gemm_splitk/example_tilelang_gemm_splitk_vectorize_atomicadd
     gemm_streamk/example_tilelang_gemm_streamk
     warp_specialize/example_warp_specialize_gemm_barrierpipe_stage2
-    warp_specialize/example_warp_specialize_gemm_copy_0_gemm_1 warp_specialize/example_warp_specialize_gemm_copy_1_gemm_0
+    warp_specialize/example_warp_specialize_gemm_copy_0_gemm_1
+    warp_specialize/example_warp_specialize_gemm_copy_1_gemm_0
     warp_specialize/example_warp_specialize_gemm_softpipe_stage2
 """.split()  # noqa: SIM905
 

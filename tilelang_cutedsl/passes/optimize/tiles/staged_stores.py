@@ -33,8 +33,8 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     on_plain_kernels,
 )
 from tilelang_cutedsl.passes.tile.common import syntax
-from tilelang_cutedsl.passes.tile.common.placement import BULK_ALIGNMENT
-from tilelang_cutedsl.passes.tile.common.windows import WRITE, Step, is_packed, is_same, region_of
+from tilelang_cutedsl.passes.tile.common.placement import BULK_ALIGNMENT, is_contiguous
+from tilelang_cutedsl.passes.tile.common.windows import WRITE, Step, Window, is_packed, is_same, region_of
 
 _SWIZZLED_BYTES = 64
 """Rows of a multiple of this have a layout that needs no padding."""
@@ -67,6 +67,7 @@ class _Store(NamedTuple):
 def stage_stores(kernel: PlainKernel, context: Context) -> Any:
     block, replacements, tiles = kernel.launch.block, {}, []
     fragments: list[Any] = []
+    layouts = dict(block.annotations.get(LAYOUTS, {}))
     room = max(_staged_bytes(kernel), _FREE_BYTES)
     for store, later in reversed(list(_stores(kernel))):
         location, size = first_location(store.statement), math.prod(store.shape) * store.tensor.dtype.bits // 8
@@ -77,11 +78,15 @@ def stage_stores(kernel: PlainKernel, context: Context) -> Any:
         room -= size
         tiles.append(tirx.decl_buffer(store.shape, store.tensor.dtype, f"{store.tensor.name}_tile", scope="shared.dyn"))
         replacements[key_of(store.statement)] = _staged(store, tiles[-1], uses_tma, fragments)
+        # TileLang swizzles a tensor map's tile by itself. A layout that it is given, it checks element by element.
+        if not uses_tma or is_contiguous(
+            Window(store.tensor, tuple(store.starts), tuple(map(tirx.const, store.extents)), WRITE)
+        ):
+            layouts[tiles[-1].data] = make_swizzled_layout(tiles[-1])
         context.applied(f"`{store.tensor.name}` leaves through shared memory{' and TMA' * uses_tma}", location)
     if not tiles:
         return kernel.func
     body = syntax.replace(block.body, ("For", "Evaluate"), lambda old, _: replacements.get(key_of(old)))
-    layouts = {**block.annotations.get(LAYOUTS, {}), **{tile.data: make_swizzled_layout(tile) for tile in tiles}}
     buffers, annotations = [*block.alloc_buffers, *tiles, *fragments], {**block.annotations, LAYOUTS: layouts}
     block = syntax.with_block(block, body=body, alloc_buffers=buffers, annotations=annotations)
     return launches.with_launch(kernel.func, replace(kernel.launch, block=block))

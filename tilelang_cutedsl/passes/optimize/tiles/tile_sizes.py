@@ -1,9 +1,9 @@
 """Give a plain product the tiles, warpgroups and stages that suit its size: merge blocks that load the same tile, or
 split those that are too few for the card.
 
-Precondition: the kernel is plain, and TMA feeds its `wgmma`s. A tile changes size only along a free axis, so each element
-is the same sum in the same order. So is a reduction, which must be of an accumulator's rows, each within one warp. The
-pipeline's tiles are loaded afresh at each step.
+Precondition: the kernel is plain, and TMA feeds its `wgmma`s. A tile changes size only along a free axis, so each
+element is the same sum in the same order. So is a reduction, which must be of an accumulator's rows, each within one
+warp. The pipeline's tiles are loaded afresh at each step.
 """
 
 from __future__ import annotations
