@@ -10,7 +10,7 @@ from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
 import tilelang_cutedsl
-from benchmarks.kernels import linear
+from benchmarks.kernels import causal_attention
 from tilelang_cutedsl.autotune import knobs
 from tilelang_cutedsl.toolchain.sass import disassemble
 
@@ -132,7 +132,7 @@ def test_shuffles_that_order_a_whole_warp_become_two_reductions(rule):
         ("predication", lambda: shapes.histogram_and_runner_up),
         ("load_cache", shapes.reverse_rows),
         ("early_loads", lambda: load_shapes.rows_kernel(load_shapes.divided)),
-        ("two_blocks", lambda: linear(512, 512, 512)),
+        ("two_blocks", lambda: causal_attention(1, 2, 256, 128, 64, 64, 2, 128)),
     ],
 )
 def test_each_knob_is_offered_where_it_changes_the_code(knob, func):

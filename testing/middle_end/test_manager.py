@@ -137,9 +137,9 @@ def test_the_released_flags_switch_off_their_pass_alone(name):
 
 def test_passes_have_names_of_their_own_and_stand_in_the_right_list():
     assert len({each.name for each in pipeline.PASSES}) == len(pipeline.PASSES)
-    assert all(each.is_optional for each in pipeline.OPTIMIZE)
+    assert all(each.is_optional for each in (*pipeline.RETILE, *pipeline.OPTIMIZE))
     assert not any(each.is_optional for each in (*pipeline.LEGALIZE, *pipeline.FINISH))
-    assert [each for each in pipeline.PASSES if each.level is Level.TILE] == list(pipeline.TILE)
+    assert [each for each in pipeline.PASSES if each.level is Level.TILE] == [*pipeline.TILE, *pipeline.RETILE]
 
 
 def test_the_plan_follows_a_modules_pass(monkeypatch):
