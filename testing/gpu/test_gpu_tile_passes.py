@@ -98,7 +98,8 @@ def test_other_tilings(rank):
 
 @pytest.mark.parametrize("out", ["float32", "bfloat16", "float8_e4m3fn", "int8", "int16", "int32"])
 def test_staged_types(out):
-    assert_same_outputs(both(product(out=out, stages=4, **RAGGED), "staged-stores"), **RAGGED, out=getattr(torch, out))
+    kernels = both(product(m=300, n=336, out=out, stages=4), "staged-stores")
+    assert_same_outputs(kernels, 300, 336, getattr(torch, out))
 
 
 ROUNDINGS = {

@@ -89,7 +89,8 @@ class _Awaiter:
 
     def _parts_roles(self, branch: ir.If) -> bool:
         thread = self._facts.roles.thread
-        return thread is not None and thread.var in ir.walk(branch.condition)
+        values = {node for node in ir.walk(branch.condition) if isinstance(node, (ir.Var, ir.Call))}
+        return thread is not None and values == {thread.var}
 
     def _surely_waits(self, stmt: ir.Stmt, loop: ir.For | None = None) -> bool:
         """`loop` is for a statement of its first turn."""
