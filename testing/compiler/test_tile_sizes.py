@@ -145,8 +145,8 @@ UNUSUAL = {
     "a loop's own form": ({"end": then(shapes.own_loop_width, copy)}, "a parallel loop says how"),
     "a variable of each thread": ({"end": shapes.sum_of_each_thread}, "a variable is set"),
     "a product in a loop": ({"step": shapes.repeated_product}, "in another loop"),
-    "two pipelines": ({"end": then(shapes.second_pipeline, copy)}, "not one pipelined loop|not fed by TMA"),
-    "a stage read later": ({"end": shapes.last_tile_kept}, "not simply loaded|not fed by TMA"),
+    "two pipelines": ({"end": then(shapes.second_pipeline, copy)}, "not one pipelined loop"),
+    "a stage read later": ({"end": shapes.last_tile_kept}, "not fed by TMA"),
 }
 
 
@@ -155,7 +155,7 @@ def test_a_kernel_that_is_left_as_it_is(name):
     form, reason = UNUSUAL[name]
     result, remarks = run_pass(choose_tile_sizes, compilation(product(**form)), rank=1)
     assert result is None
-    assert re.search(reason, remarks)
+    assert reason in remarks
 
 
 NOT_PLAIN = {

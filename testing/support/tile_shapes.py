@@ -330,7 +330,8 @@ def last_tile_kept(k):
 @T.macro
 def second_pipeline(k):
     for step in T.Pipelined(STEPS, num_stages=2):
-        loads(k, step)
+        for i, j in T.Parallel(TILE, TILE):
+            k.acc[i, j] += step
 
 
 @T.macro
