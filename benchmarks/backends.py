@@ -44,6 +44,11 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", start, *arguments]
 
 
+def prefer_the_installed_plugin() -> None:
+    """The same, for this process and those that multiprocessing starts."""
+    sys.path.sort(key=lambda folder: Path(folder).resolve() == PROJECT)
+
+
 def backend_of(kernel: Any) -> str:
     """The backend that really built a JITKernel, whatever the environment asked for."""
     parts = type(kernel.adapter).__module__.split(".")

@@ -75,7 +75,7 @@ void Call::Submit() {
   const WithoutGil unlocked;
   const PersistingL2 l2(driver, capturing ? 0 : window_.bytes);
   if (zeros_) driver.Check(driver.cuMemsetD8Async(zeros_, 0, kScratchBytes, stream), "clear scratch memory");
-  for (QueuedLaunch& launch : frame_->launches) Launch(launch);
+  for (QueuedLaunch& launch : frame_->launches) Launch(launch, capturing);
 }
 
 void Call::Load(Device& device, LoadedModule& loaded, bool capturing) {
@@ -167,7 +167,7 @@ void Call::Encode(EncodedDescriptor& cached, const QueuedDescriptor& queued) {
   std::memcpy(&frame_->words[queued.offset], &cached.map, kDescriptorBytes);
 }
 
-void Call::Launch(QueuedLaunch& launch) {
+void Call::Launch(QueuedLaunch& launch, bool capturing) {
   const Kernel& kernel = plan_.kernels[launch.kernel];
   std::vector<void*>& pointers = frame_->pointers;
   pointers.clear();
@@ -189,7 +189,7 @@ void Call::Launch(QueuedLaunch& launch) {
   // A cooperative grid needs the whole GPU to itself, so it cannot start early. Waiting is always right.
   if (kernel.cooperative) {
     add(cu::LaunchAttribute::kCooperative).flag = 1;
-  } else if (kernel.dependent) {
+  } else if (kernel.dependent || (kernel.waits_first && capturing)) {
     add(cu::LaunchAttribute::kDependentLaunch).flag = 1;
   }
   if (window_.bytes && window_.base) add(cu::LaunchAttribute::kAccessWindow).window = window_;

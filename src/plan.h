@@ -54,6 +54,7 @@ struct Kernel {
   std::vector<size_t> param_sizes;
   std::array<unsigned, 3> cluster;
   bool cooperative, dependent;
+  bool waits_first;  // It does nothing until earlier kernels have ended, so it may be launched before that.
 };
 
 struct Descriptor {

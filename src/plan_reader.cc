@@ -25,6 +25,8 @@ class Json {
     return member;
   }
 
+  bool Has(const char* key) const { return PyDict_Check(object_) && PyDict_GetItemString(object_, key); }
+
   Json At(size_t index) const {
     Require(index < Size(), "a longer list");
     return {PySequence_Fast_GET_ITEM(object_, index), field_};
@@ -161,6 +163,7 @@ class PlanReader {
     for (size_t i = 0; i < 3; ++i) kernel.cluster[i] = unsigned(json["cluster"].OfSize(3).At(i).Int(1, 1024));
     kernel.cooperative = json["cooperative"].Bool();
     kernel.dependent = json["dependent"].Bool();
+    kernel.waits_first = json.Has("waits_first") && json["waits_first"].Bool();
     return kernel;
   }
 

@@ -115,7 +115,7 @@ class Call {
   void Load(Device& device, LoadedModule& loaded, bool capturing);
   void Prepare(const Device& device, LoadedKernel& loaded, const QueuedLaunch& launch);
   void Encode(EncodedDescriptor& cached, const QueuedDescriptor& queued);
-  void Launch(QueuedLaunch& launch);
+  void Launch(QueuedLaunch& launch, bool capturing);
 
   Program& program_;
   const Plan& plan_;

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmarks import sources
+from benchmarks import backends, sources
 from benchmarks.report.table import table
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
+    backends.prefer_the_installed_plugin()
     arguments.examples = sources.fetch("tilelang", arguments.sources) / "examples"
     with tempfile.TemporaryDirectory() as cache:
         for name in [name for name in os.environ if name.startswith("TILELANG_")]:

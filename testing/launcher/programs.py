@@ -23,10 +23,10 @@ def kernel_infos(plan):
     return tuple(KernelInfo(name, f"{name}_0", each, 0, 0, 0) for name, each in sizes.items())
 
 
-def artifact(program, *args, out_idx=()):
+def artifact(program, *args, out_idx=(), waiting=()):
     plan = plan_of(program, *args, out_idx=tuple(out_idx))
     infos = kernel_infos(plan)
-    plan = json.loads(json.dumps(host.with_symbols(plan, infos)))
+    plan = json.loads(json.dumps(host.with_symbols(plan, infos, waiting)))
     cubin = "".join(" ".join([info.symbol, *map(str, info.param_sizes)]) + "\n" for info in infos).encode()
     return Artifact(plan["name"], "sm_90a", "source", Binary("ptx", cubin, infos), plan)
 

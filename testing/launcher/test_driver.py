@@ -86,6 +86,15 @@ def test_only_the_kernel_that_waits_is_launched_early(build, driver):
     assert [launch.attributes for launch in driver.launches()] == [{}, {"dependent": 1}]
 
 
+def test_a_kernel_that_waits_first_is_launched_early_in_a_graph_only(build, driver):
+    waiting, other = build(P.clustered, waiting=["clustered_kernel"]), build(P.clustered)
+    waiting(ints(4))
+    driver.capture(5)
+    waiting(ints(4))
+    other(ints(4))
+    assert [launch.attributes.get("dependent") for launch in driver.launches()] == [None, 1, None]
+
+
 def test_clusters(build, driver):
     build(P.clustered)(ints(4))
     launch = driver.launch()

@@ -19,6 +19,7 @@ from tilelang_cutedsl.passes.optimize.tiles.guards import guards_may_part_sums
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
+from tilelang_cutedsl.toolchain.first_wait import waits_first
 
 _OLDEST_SM = 80
 
@@ -119,7 +120,8 @@ class Compilation:
 
     def finish(self, source: str, binary: Binary, plan: dict[str, Any]) -> Artifact:
         summary = summarize(self.facts, [each.name for each in self.passes.applied], self.passes.asked_knobs)
-        plan = host.with_symbols(plan, binary.kernels)
+        waiting = [each.name for each in binary.kernels if waits_first(binary.cubin, each.symbol)]
+        plan = host.with_symbols(plan, binary.kernels, waiting)
         return Artifact(self.module.host.name, self.options.arch, source, binary, plan, summary)
 
     def _read(self, lowered: lowering.Lowered) -> ir.Module:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from tilelang_cutedsl import ir
@@ -41,8 +41,13 @@ def build_plan(module: ir.Module, usage: Mapping[ir.Var, Usage]) -> dict[str, An
     }
 
 
-def with_symbols(plan: Mapping[str, Any], compiled: Sequence[KernelInfo]) -> dict[str, Any]:
-    """The plan for this cubin, which must take the parameters that the launches pass, or the first of them."""
+def with_symbols(
+    plan: Mapping[str, Any], compiled: Sequence[KernelInfo], waiting: Container[str] = ()
+) -> dict[str, Any]:
+    """The plan for this cubin, which must take the parameters that the launches pass, or the first of them.
+
+    `waiting` names the kernels that begin with a wait for earlier ones.
+    """
     infos, entries = {info.name: info for info in compiled}, []
     for entry in plan["kernels"]:
         if (info := infos.get(entry["name"])) is None:
@@ -52,5 +57,5 @@ def with_symbols(plan: Mapping[str, Any], compiled: Sequence[KernelInfo]) -> dic
                 f"the compiled kernel {info.name!r} takes parameters of {list(info.param_sizes)} bytes, "
                 f"but its launch passes {entry['param_sizes']}"
             )
-        entries.append({"name": info.name, "symbol": info.symbol, **entry})
+        entries.append({"name": info.name, "symbol": info.symbol, **entry, "waits_first": info.name in waiting})
     return {**plan, "kernels": entries}

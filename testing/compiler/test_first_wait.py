@@ -1,0 +1,61 @@
+"""A kernel may start early only if its machine code waits before it touches memory."""
+
+import re
+import struct
+
+import pytest
+import tilelang.language as T
+from support.compiling import compilation
+
+from tilelang_cutedsl.toolchain import first_wait
+from tilelang_cutedsl.toolchain.cubin import machine_code
+from tilelang_cutedsl.toolchain.sass import disassemble
+
+WAIT = "    tl.pdl_wait()\n"
+
+
+def doubled():
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def doubled(X: T.Tensor((rows, 256), "float32"), Y: T.Tensor((rows, 256), "float32")):
+        with T.Kernel(rows, threads=256) as row:
+            Y[row, T.get_thread_binding()] = X[row, T.get_thread_binding()] * 2
+
+    return doubled
+
+
+def is_flagged(artifact):
+    (kernel,) = artifact.plan["kernels"]
+    return kernel["waits_first"]
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a", "sm_120a"])
+def test_the_wait_comes_before_read_only_loads(arch):
+    artifact = compilation(doubled(), arch).artifact()
+    assert is_flagged(artifact) and "ld.global.nc" in artifact.binary.ptx
+    names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?(\w+)", disassemble(artifact.binary.cubin))
+    assert names.index("ACQBULK") < names.index("LDG")
+    code = machine_code(artifact.binary.cubin, artifact.binary.kernels[0].symbol)
+    listed = {each: name for name, codes in first_wait.HARMLESS.items() for each in codes}
+    found = zip(names, struct.iter_unpack("<H14x", code), strict=True)
+    assert all(listed.get(start & 0xFFF, name) == name for name, (start,) in found)
+
+
+@pytest.mark.parametrize(("arch", "flags"), [("sm_80", []), ("sm_90a", ["--cutedsl-no-dependent-launch"])])
+def test_a_kernel_with_no_wait_is_launched_as_usual(arch, flags):
+    assert not is_flagged(compilation(doubled(), arch, compile_flags=flags).artifact())
+
+
+@pytest.mark.parametrize("edit", ["removed", "moved to the end", "in one thread"])
+def test_so_is_an_edited_module_that_no_longer_waits_first(edit):
+    compiled = compilation(doubled())
+    before, _, after = compiled.source.partition(WAIT)
+    body, blank, rest = after.partition("\n\n")
+    edits = {
+        "removed": body,
+        "moved to the end": f"{body}\n{WAIT}",
+        "in one thread": f"    if rows > 7:\n    {WAIT}{body}",
+    }
+    source = before + edits[edit] + blank + rest
+    assert not is_flagged(compiled.finish(source, compiled.build(source), compiled.plan))
