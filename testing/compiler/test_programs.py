@@ -55,6 +55,19 @@ def test_programs_with_floats_in_one_kernel():
     check(batch, wanted, is_defined)
 
 
+def test_narrow_arithmetic_on_a_cast_that_wraps_is_still_computed_in_32_bits():
+    @T.prim_func
+    def kernel(A: T.Tensor((2,), "int16"), B: T.Tensor((2,), "int32"), Out: T.Tensor((3,), "int64")):
+        with T.Kernel(1, threads=1):
+            Out[0] = T.cast(A[0] - T.cast(B[0], "int16"), "int32")
+            Out[1] = T.cast(A[1] * T.int16(10922), "uint64") % T.uint64(55)
+            Out[2] = T.Select(A[1] * A[1] * T.cast(B[1], "int16") < A[1], 1, 0)
+
+    out = np.zeros(3, np.int64)
+    run_on_cpu(kernel, np.array([-30000, -8], np.int16), np.array([65536 + 30000, 931], np.int32), out)
+    assert out.tolist() == [-60000, (-8 * 10922) % 2**64 % 55, 0]
+
+
 def test_a_loop_reads_its_bound_again():
     @T.prim_func
     def kernel(Turns: T.Tensor((4,), "int32")):

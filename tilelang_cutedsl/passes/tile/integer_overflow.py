@@ -102,6 +102,8 @@ class _Marker:
     def _whole(self, node: Any) -> Any:
         if isinstance(node, tirx.Ramp):
             return with_operands(node, [self._whole(node.base), node.stride])
+        if node.dtype.bits < 32 and not isinstance(node, tirx.Cast):
+            return self._terms(node)  # as in C it is computed in 32 bits, and a marker would cut it to its type
         self.has_marked = True
         inner = self._terms(node, is_hidden=True)
         return inner if op_name(inner) == markers.WRAPPED else markers.wrapped(inner)
