@@ -27,6 +27,9 @@ def wait_for_earlier_kernels(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     if any(map(facts.has_call, _OWN_CALLS)):
         context.declined("the kernel has waits or triggers of its own")
         return kernel
+    if facts.has_call("own.cuda_kernel"):
+        context.declined("the kernel is CUDA source")
+        return kernel
     if any(launch.cooperative for launch in facts.launches):
         context.declined("a cooperative grid needs the whole card")
         return kernel
