@@ -11,6 +11,7 @@ from support.compiling import compilation
 from support.retiling import extremes
 from support.tile_shapes import arguments, product
 
+from benchmarks.libraries.plain_kernels import Gemm
 from tilelang_cutedsl import lowering
 from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.analysis.launches import argument_usage
@@ -129,3 +130,8 @@ def test_an_artifact_with_labelled_sizes_can_be_pickled():
     artifact = compilation(fill).artifact()
     assert "rows + 1" in str(artifact.plan)
     assert pickle.loads(pickle.dumps(artifact)).plan == artifact.plan
+
+
+def test_a_kernel_that_does_not_fit_the_card_is_not_made_to():
+    compiled = compilation(Gemm(256, 256, 2048, tile=(128, 128, 256), stages=4).program())
+    assert compiled.retiled is compiled.as_read

@@ -30,7 +30,10 @@ def can_have_another(module: ir.Module, facts_of: Callable[[ir.Kernel], Facts], 
     launches = list(module.launches())
     if target.sm != 90 or len(launches) != 1 or module.host.body[-1] is not launches[0]:
         return False
-    return any(ir.traits(call).multiplies for call in facts_of(module.kernels[0]).calls)
+    facts = facts_of(module.kernels[0])
+    # One that does not fit the card stays so, as under the CUDA backend: a tuner must not take it for a good config.
+    fits = _shared_bytes(facts) <= target.shared_bytes_per_sm - target.reserved_shared_bytes
+    return fits and any(ir.traits(call).multiplies for call in facts.calls)
 
 
 def objection(written: Facts, rewritten: Facts, target: Target) -> str | None:
@@ -41,7 +44,7 @@ def objection(written: Facts, rewritten: Facts, target: Target) -> str | None:
         return "a copy would fall off TMA"
     if _static_bytes(rewritten) > max(_static_bytes(written), target.static_shared_bytes - _BARRIER_BYTES):
         return f"it would need {_static_bytes(rewritten)} bytes of static shared memory"
-    before, after = ((facts.geometry.shared_bytes or 0) + _static_bytes(facts) for facts in (written, rewritten))
+    before, after = map(_shared_bytes, (written, rewritten))
     if after > max(before, target.shared_bytes_per_sm - 2 * target.reserved_shared_bytes):
         return f"it would need {after} bytes of shared memory"
     if any((extent or 0) > _MOST_BLOCKS for extent in rewritten.geometry.grid[1:]):
@@ -74,6 +77,10 @@ def _instructions(facts: Facts) -> set[str]:
 
 def _count(facts: Facts, queue: ir.Queue) -> int:
     return sum(ir.traits(call).starts is queue for call in facts.calls)
+
+
+def _shared_bytes(facts: Facts) -> int:
+    return (facts.geometry.shared_bytes or 0) + _static_bytes(facts)
 
 
 def _static_bytes(facts: Facts) -> int:
