@@ -166,6 +166,8 @@ class Attention:
     tile: tuple[int, int] = (64, 64)
     threads: int = 128
     stages: int = 1
+    has_sink: bool = False
+    """A logit of 1 that takes its share of the weight, and has no value."""
 
     def __str__(self) -> str:
         tile = f"{self.tile[0]}x{self.tile[1]}/{self.threads}/{self.stages}"
@@ -221,6 +223,9 @@ class Attention:
                         acc[i, j] *= decay[i]
                     T.copy(V[head, step * bn, 0], v)
                     T.gemm(weights, v, acc, policy=by_rows)
+                if self.has_sink:
+                    for i in T.Parallel(bm):
+                        total[i] += T.exp2(1.44269504 - best[i] * scale)
                 for i, j in T.Parallel(bm, dim):
                     acc[i, j] /= total[i]
                 T.copy(acc, Out[head, block * bm, 0])
