@@ -99,7 +99,6 @@ def answers(monkeypatch):
     return seen
 
 
-@since("0.1.14", "a Z3 context for each program, which the shortcuts need")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_lowering_gives_the_same_program_as_with_the_shortcuts_switched_off(arch, answers):
     func = ragged_rows()

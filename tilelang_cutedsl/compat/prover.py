@@ -9,6 +9,10 @@ from collections.abc import Iterator
 import tilelang  # noqa: F401 - loads the library below
 
 from tilelang_cutedsl.compat import _prover
+from tilelang_cutedsl.compat.tilelang import package
+
+NEEDS_A_NEW_THREAD = package.is_before("0.1.14")
+"""Each thread keeps the first Z3 context that it makes, and only one that is made inside `shortcuts` is ours."""
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.analysis.launches import argument_usage
 from tilelang_cutedsl.analysis.summary import summarize
 from tilelang_cutedsl.artifact import Artifact, Binary
+from tilelang_cutedsl.compat import prover
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes import pipeline, variants
@@ -158,7 +159,7 @@ class Compilation:
 
     @lazy
     def _in_tvm(self) -> Callable[[Callable[[], Any]], Any]:
-        return deep_stack.runner_for(self.func)
+        return deep_stack.run if prover.NEEDS_A_NEW_THREAD else deep_stack.runner_for(self.func)
 
     def _line_of(self, call: str) -> Location | None:
         return self._in_tvm(lambda: lowering.find_call(self.func, call))
