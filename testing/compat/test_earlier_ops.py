@@ -84,25 +84,44 @@ def window_scan(source, result, op=T.cumsum):
     return scan
 
 
+WINDOWS = [
+    (np.s_[0:8, 0:40], np.s_[0:8, 0:40], "tile, other, (8, 40), (48, 48)"),
+    (np.s_[2:6, 0:48], np.s_[0:4, 0:48], "tile + 96, other, (4, 48), (48, 48)"),
+    (np.s_[0:1, 0:16], np.s_[0:1, 8:24], "tile, other + 8, (1, 16), (48, 48)"),
+]
+
+
 @pytest.mark.parametrize("op", [T.cumsum, T.cummax])
-@pytest.mark.parametrize(
-    ("source", "result", "expected"),
-    [
-        (np.s_[0:8, 0:40], np.s_[0:8, 0:40], "tile, other, (8, 40), (48, 48)"),
-        (np.s_[2:6, 0:48], np.s_[0:4, 0:48], "tile + 96, other, (4, 48), (48, 48)"),
-        (np.s_[0:1, 0:16], np.s_[0:1, 8:24], "tile, other + 8, (1, 16), (48, 48)"),
-    ],
-)
-def test_a_scan_of_a_window_is_right_or_refused(source, result, expected, op):
-    func = window_scan(source, result, op)
-    if is_before("0.1.13"):
-        with pytest.raises(UnsupportedError, match=r"tl\.tileop\.cum.*window of `(tile|other)`(?s:.*)op\(tile\[source"):
-            emitted(func)
-    else:
-        assert expected in emitted(func)
+@pytest.mark.parametrize(("source", "result", "expected"), WINDOWS)
+def test_a_scan_of_a_window_has_its_start_and_gaps_or_a_tile_of_its_own(source, result, expected, op):
+    assert ("scanned, scanned" if is_before("0.1.13") else expected) in emitted(window_scan(source, result, op))
 
 
-def test_a_scan_of_the_first_rows_is_not_refused():
+@pytest.mark.gpu
+@pytest.mark.parametrize(("source", "result"), [each[:2] for each in WINDOWS])
+def test_a_scan_of_a_window_runs(source, result):
+    x = torch.randint(-9, 9, (8, 48), device="cuda").float()
+    expected = x.clone()
+    expected[result] = x[source].cumsum(1)
+    assert torch.equal(tilelang.compile(window_scan(source, result), [1])(x), expected)
+
+
+@pytest.mark.parametrize(("reduce", "op"), [(T.reduce_max, "max"), (T.reduce_absmax, "max"), (T.reduce_min, "min")])
+def test_a_reduction_onto_old_values_keeps_its_nan(reduce, op):
+    @T.prim_func
+    def extrema(X: T.Tensor((8, 128), "float16"), Y: T.Tensor((8,), "float16")):
+        with T.Kernel(1, threads=128):
+            tile, best = T.alloc_fragment((8, 128), "float16"), T.alloc_fragment((8,), "float16")
+            T.copy(X, tile)
+            T.copy(Y, best)
+            reduce(tile, best, dim=1, clear=False, nan_propagate=True)
+            T.copy(best, Y)
+
+    source = emitted(extrema)
+    assert f"best[0] = tl.{op}_nan(best[0], " in source and f"best[0] = tl.{op}(" not in source
+
+
+def test_a_scan_of_the_first_rows_stays_in_place():
     assert "tile, other, (4, 48), (48, 48)" in emitted(window_scan(np.s_[0:4, 0:48], np.s_[0:4, 0:48]))
 
 

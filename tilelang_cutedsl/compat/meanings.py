@@ -21,3 +21,6 @@ SCANS_LOSE_FIRST_THREAD = package.is_before("0.1.16")
 
 PROVER_ROUNDS_DOWN = package.is_before("0.1.16")
 """Z3 is given a truncating division as its own, which differs for negative operands, and so proves false claims."""
+
+UPDATES_DROP_NANS = package.is_before("0.1.16")
+"""A reduction with `clear=False` may join its result to the old one with a plain `max`, despite `nan_propagate`."""

@@ -49,12 +49,13 @@ from tilelang_cutedsl.passes.tile.float_rules import keep_float_rules
 from tilelang_cutedsl.passes.tile.fragment_layouts import cover_fragments
 from tilelang_cutedsl.passes.tile.integer_overflow import keep_wrapping
 from tilelang_cutedsl.passes.tile.jump_targets import keep_jump_targets
+from tilelang_cutedsl.passes.tile.kept_nans import keep_reduced_nans
 from tilelang_cutedsl.passes.tile.loading_warps import keep_loads_with_their_variables
 from tilelang_cutedsl.passes.tile.long_chains import cut_long_chains
 from tilelang_cutedsl.passes.tile.parameters import refuse_shared_parameters
 from tilelang_cutedsl.passes.tile.pipeline_hazards import unpipeline_hazards
 from tilelang_cutedsl.passes.tile.safe_values import keep_safe_values
-from tilelang_cutedsl.passes.tile.scan_windows import refuse_lost_scan_windows
+from tilelang_cutedsl.passes.tile.scan_windows import scan_windows_apart
 from tilelang_cutedsl.passes.tile.shared_reuse import keep_tiles_apart
 from tilelang_cutedsl.passes.tile.tensor_ends import guard_tensor_ends
 from tilelang_cutedsl.passes.tile.thread_atomics import give_threads_their_atomics
@@ -69,7 +70,8 @@ LAYOUT_MENDS = (cover_fragments, keep_gaps_from_tma)
 
 TILE = (
     refuse_shared_parameters,  # first: the others tell tensors apart by their data
-    refuse_lost_scan_windows,  # before any pass rebuilds a call, which on TileLang 0.1.12 holds the line
+    scan_windows_apart,  # before any pass rebuilds a call, which on TileLang 0.1.12 holds the line
+    keep_reduced_nans,
     drop_dead_reducers,  # before TileLang's own passes, which several below call, refuse such a reducer
     cut_long_chains,  # before anything puts values in place of their names
     keep_float_rules,  # after `long-chains`: nothing cancels across a name that is kept

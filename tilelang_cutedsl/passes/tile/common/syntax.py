@@ -142,6 +142,19 @@ def with_statements(func: Any, replacements: Mapping[int, Any]) -> Any:
     return with_body(func, replace(func.body, kinds, lambda old, _: replacements.get(key_of(old))))
 
 
+def with_calls_expanded(func: Any, ops: Container[str], expand: Callable[[Any, list[Any]], Any]) -> Any:
+    """`expand` gets each statement that calls one of the ops, and a list for new tiles. None keeps the statement."""
+
+    def change(block: Any) -> Any:
+        buffers = list(block.alloc_buffers)
+        body = replace(
+            block.body, ["Evaluate"], lambda _, new: expand(new, buffers) if op_name(new.value) in ops else None
+        )
+        return block if body.same_as(block.body) else with_block(block, body=body, alloc_buffers=buffers)
+
+    return in_kernels(func, change)
+
+
 def without_pipelining(func: Any, loop_variables: Container[int]) -> Any:
     def change(_: Any, loop: Any) -> Any:
         if key_of(loop.loop_var) not in loop_variables:
