@@ -11,6 +11,7 @@ from tilelang_cutedsl.device.core.trace import Target
 from tilelang_cutedsl.device.foreign.cuda_source import CudaSource
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skip auto")
+FORM = "ptx" if cutedsl.links_only_ptx() else "ltoir"
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,16 +75,16 @@ def test_a_trace_can_be_watched(build):
 
 def test_linking_makes_the_cubin_or_gives_the_linkers_log(build):
     with pytest.raises(cutedsl.LinkError, match=r"\S"):
-        cutedsl.link(compile_division(build, for_linking=True), b"not a library", build, lto=True)
+        cutedsl.link(compile_division(build, for_linking=True), b"not a library", build, FORM)
     assert not list(build.folder.glob("*.cubin"))
     compiled = compile_division(build, for_linking=True)
-    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a"), lto=True)
-    cutedsl.link(compiled, library.code, build, lto=True)
+    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a"), FORM)
+    cutedsl.link(compiled, library.code, build, FORM)
     assert compiled.symbols[0].encode() in build.cubin
 
 
 def test_linking_keeps_line_info(build):
     build = build._replace(line_info=True)
-    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a", line_info=True), lto=True)
-    cutedsl.link(compile_division(build, for_linking=True), library.code, build, lto=True)
+    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a", line_info=True), FORM)
+    cutedsl.link(compile_division(build, for_linking=True), library.code, build, FORM)
     assert b"test_cutedsl.py" in build.cubin

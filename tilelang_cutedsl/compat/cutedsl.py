@@ -18,7 +18,8 @@ from cutlass.cute.runtime import make_fake_compact_tensor
 from cutlass.cutlass_dsl import CuTeDSL
 
 from tilelang_cutedsl.compat import jit_link, versions
-from tilelang_cutedsl.compat.jit_link import LinkError
+from tilelang_cutedsl.compat.jit_link import Form, LinkError
+from tilelang_cutedsl.compat.joined_ptx import joined
 
 __all__ = ["LinkError", "cute", "cutlass", "ir", "llvm", "make_fake_compact_tensor"]
 
@@ -154,12 +155,20 @@ def compile_launch(launch: Callable[..., None], fakes: Sequence[Any], build: Bui
     return Compiled(tuple(compiled.kernel_info), compiled.ir_module)
 
 
-def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None:
+def links_only_ptx() -> bool:
+    """CuTeDSL 4.8 has no linker, and the installed one may be older than its compiler."""
+    return _IS_4_8 and jit_link.release() < (cutlass.CUDA_VERSION.major, cutlass.CUDA_VERSION.minor)
+
+
+def link(compiled: Compiled, library: bytes, build: Build, form: Form) -> None:
     """Link NVRTC's LTO IR or cubin, in the DSL's own nvJitLink, which reads any NVRTC up to its version.
 
     When it links, the DSL hands ptxas all its options as one word, so they go in a file. It also keeps the PTX to
     itself, but with line info ptxas copies that into the cubin.
     """
+    if form == "ptx":
+        return _assemble_together(compiled, library.decode(errors="replace").rstrip("\0"), build)
+    lto = form == "ltoir"
     if _IS_4_8:
         return _link_outside(compiled, library, build, lto=lto)
     library_file = build.folder / ("imported.ltoir" if lto else "imported.cubin")
@@ -176,7 +185,6 @@ def link(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None
 
 
 def _link_outside(compiled: Compiled, library: bytes, build: Build, *, lto: bool) -> None:
-    jit_link.require((cutlass.CUDA_VERSION.major, cutlass.CUDA_VERSION.minor))
     ptxas_options = [*build.ptxas_options, "--generate-line-info"]
     if lto:
         _mark_kernels_used(compiled)
@@ -198,6 +206,23 @@ def _link_outside(compiled: Compiled, library: bytes, build: Build, *, lto: bool
     # With `-lineinfo` it would reject the DSL's debug metadata. The lines reach the cubin through ptxas's option.
     link_options += [f"-Xptxas={each}" for each in ptxas_options]
     build.cubin_file.write_bytes(jit_link.link([own, library], link_options, lto=lto))
+
+
+def _assemble_together(compiled: Compiled, library: str, build: Build) -> None:
+    """The DSL's ptxas takes any PTX that stands as the inline assembly of an empty module."""
+    carrier = compiled._replace(module=compiled.module.operation.clone())
+    options = {**_shared_options(build), "dump-ptx-path": f"'{build.folder / 'kernel'}'"}
+    _make_binary(compiled, {**options, "ptx-options": "'--compile-only -O0'"})
+    build.cubin_file.unlink()
+    with compiled.module.context:
+        for op in list(carrier.module.regions[0].blocks[0].operations):
+            if op.operation.name != "gpu.module":
+                op.operation.erase()
+                continue
+            for inner in list(op.regions[0].blocks[0].operations):
+                inner.operation.erase()
+            op.attributes["llvm.module_asm"] = ir.ArrayAttr.get([ir.StringAttr.get(joined(build.ptx, library))])
+    _make_binary(carrier, {**options, "ptx-options": f"'{' '.join([*build.ptxas_options, '--generate-line-info'])}'"})
 
 
 def _mark_kernels_used(compiled: Compiled) -> None:

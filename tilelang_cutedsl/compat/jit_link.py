@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from cuda.bindings import nvjitlink
 
-from tilelang_cutedsl.compat import advice
-from tilelang_cutedsl.errors import SetupError
+Form = Literal["ltoir", "cubin", "ptx"]
+"""Of device code that is yet to be linked."""
 
 
 class LinkError(Exception):
     """Its text is the linker's log."""
 
 
-def require(release: tuple[int, int]) -> None:
-    """It reads nothing that a later release of CUDA made."""
+def release() -> tuple[int, ...]:
+    """It reads nothing that a later release of CUDA made. Empty if there is none."""
     try:
-        found = tuple(nvjitlink.version())
+        return tuple(nvjitlink.version())
     except RuntimeError:
-        found = ()
-    if found < release:
-        state = "it is {}.{}".format(*found) if found else "there is none"
-        wanted = "{}.{}".format(*release)
-        command = advice.how_to_install(f"nvidia-nvjitlink>={wanted},<{release[0] + 1}")
-        raise SetupError(f"imported CUDA C needs CuTeDSL 4.9, or else nvJitLink {wanted}, and {state}. {command}")
+        return ()
 
 
 def link(parts: Sequence[bytes], options: Sequence[str], *, lto: bool) -> bytes:

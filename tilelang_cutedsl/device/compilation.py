@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_cutedsl.compat import cutedsl
+from tilelang_cutedsl.compat.jit_link import Form
 from tilelang_cutedsl.device.core.trace import Target
 from tilelang_cutedsl.device.foreign.cuda_source import CudaSource
 
@@ -34,7 +35,7 @@ def build(
     job = cutedsl.Build(target.arch, Path(directory), _nvvm_options(target), _ptxas_options(target), target.line_info)
     compiled = cutedsl.compile_launch(launch, fakes, job, for_linking=cuda is not None)
     if cuda is not None and cuda.kernels and not compiled.symbols:
-        whole = cuda.compile(target, lto=False, is_whole=True)
+        whole = cuda.compile(target, "cubin", is_whole=True)
         return Built(None, whole.code, cuda.kernels_in(whole.code), tuple(whole.files_read))
     if not compiled.symbols:  # TileLang removes a kernel that does nothing
         return Built("", b"", ())
@@ -43,10 +44,10 @@ def build(
     # The DSL does not pass floating-point options to the link, which always fuses. So code that must not is linked as
     # machine code, at the price of real calls. Nor does it flush subnormals in plain arithmetic. That is left
     # so: the function attribute that asks for it stops inlining.
-    lto = target.fuse_multiply_add
-    library = cuda.compile(target, lto)
+    form: Form = "ptx" if cutedsl.links_only_ptx() else "ltoir" if target.fuse_multiply_add else "cubin"
+    library = cuda.compile(target, form)
     try:
-        cutedsl.link(compiled, library.code, job, lto=lto)
+        cutedsl.link(compiled, library.code, job, form)
     except cutedsl.LinkError as error:
         raise cuda.blame("the linker", str(error)) from None
     return Built(None, job.cubin, (*compiled.symbols, *cuda.kernels_in(job.cubin)), tuple(library.files_read))

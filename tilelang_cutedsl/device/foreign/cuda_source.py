@@ -13,6 +13,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tilelang_cutedsl.compat.jit_link import Form
 from tilelang_cutedsl.device.core import pointers, trace
 from tilelang_cutedsl.device.core.pointers import Pointer, Space
 from tilelang_cutedsl.device.core.values import Type, Value, as_value, boolean, i8, u8, u16
@@ -100,8 +101,8 @@ class CudaSource:
         trace.call(symbol, None, *raws, convergent="unit", always_inline="unit")
         return addresses[-1][0] if returns is not None else None
 
-    def compile(self, target: trace.Target, lto: bool, is_whole: bool = False) -> Compiled:
-        """LTO IR, or a relocatable cubin, for the calls that have been traced. If `is_whole`, a finished cubin.
+    def compile(self, target: trace.Target, form: Form, is_whole: bool = False) -> Compiled:
+        """Code to link with the calls that have been traced. If `is_whole`, a finished cubin.
 
         The files read leave out TileLang's and the CUDA wheels' headers, which are known by their versions.
         """
@@ -110,7 +111,7 @@ class CudaSource:
             parameters = ", ".join(f"void* {_parameter(index)}" for index in range(wrapper.parameters))
             lines += [f'#line 1 "{symbol}"', f'extern "C" __device__ void {symbol}({parameters}) {{']
             lines += [f"  {wrapper.statement};", "}"]
-        unit = Unit("\n".join(lines) + "\n", Preprocessor.from_words(self.flags), target, lto, is_whole)
+        unit = Unit("\n".join(lines) + "\n", Preprocessor.from_words(self.flags), target, form, is_whole)
         code, read = self._compile(unit)
         known = tuple(f"{folder.resolve()}/" for folder in (*preambles.tilelang_folders(), *preambles.cuda_folders()))
         files = (path for path in dict.fromkeys(read) if os.path.isabs(path))

@@ -50,7 +50,7 @@ def compile_unit(unit: Unit, tool: str) -> Compiled:
         command = [
             *(tool, f"--relocatable-device-code={str(not unit.is_whole).lower()}"),
             *("--expt-relaxed-constexpr", "--extended-lambda"),
-            *(["--ltoir", "--dlink-time-opt"] if unit.lto else ["--cubin"]),
+            *(f"--{unit.form}", *["--dlink-time-opt"] * (unit.form == "ltoir")),
             *unit.options,
             *(f"-I{folder}" for folder in (*(link.name for link in links), *preambles.tilelang_folders())),
             "--compiler-options=-imacros,flags.imacros",  # Unlike -include, this comes before cuda_runtime.h.

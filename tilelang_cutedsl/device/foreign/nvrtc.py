@@ -1,4 +1,4 @@
-"""CUDA C -> LTO IR or a relocatable cubin, through NVRTC."""
+"""CUDA C -> LTO IR, PTX or a cubin, through NVRTC."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_cutedsl.compat import advice
+from tilelang_cutedsl.compat.jit_link import Form
 from tilelang_cutedsl.device.foreign import mended_headers, preambles
 from tilelang_cutedsl.device.foreign.plain_headers import PlainHeaders
 from tilelang_cutedsl.device.foreign.unit import Compiled, RejectedError, Unit
@@ -30,7 +31,7 @@ def compile_unit(unit: Unit) -> Compiled:
         mended = mended_headers.write(Path(scratch, "mended"), standard)
         folders = [*plain.search_path(unit.preprocessor.folders), mended, *standard]
         options = [
-            _LTO if unit.lto else f"--relocatable-device-code={str(not unit.is_whole).lower()}",
+            _LTO if unit.form == "ltoir" else f"--relocatable-device-code={str(not unit.is_whole).lower()}",
             *("--device-as-default-execution-space", "--device-int128", *unit.options, *unit.preprocessor.macros),
             *(f"-I{folder}" for folder in folders),
         ]
@@ -39,7 +40,7 @@ def compile_unit(unit: Unit) -> Compiled:
         for preamble in preambles.for_nvrtc(unit.all_text, unit.preprocessor.forced_includes()):
             try:
                 code, read = _compile(
-                    f"{preamble}\n{unit.source}", options, headers, scratch if may_read_files else None
+                    f"{preamble}\n{unit.source}", options, unit.form, headers, scratch if may_read_files else None
                 )
             except RejectedError as error:
                 logs += [] if preambles.is_light(preamble) else [str(error)]
@@ -50,7 +51,9 @@ def compile_unit(unit: Unit) -> Compiled:
         raise RejectedError(plain.original(min(logs, key=lambda log: log.count("error"))))
 
 
-def _compile(text: str, options: Sequence[str], headers: Mapping[str, str], trace_folder: str | None) -> Compiled:
+def _compile(
+    text: str, options: Sequence[str], form: Form, headers: Mapping[str, str], trace_folder: str | None
+) -> Compiled:
     """NVRTC has no -MD, but its time trace names every header that it opens. With no folder for that, it names none."""
     from cuda.bindings import nvrtc
 
@@ -62,9 +65,9 @@ def _compile(text: str, options: Sequence[str], headers: Mapping[str, str], trac
         raise SetupError(f"this kernel needs NVRTC ({error}). {command}") from None
     try:
         if trace_folder is None:
-            return Compiled(_run(program, options), [])
+            return Compiled(_run(program, options, form), [])
         # After a `#line` or an error the tracer keeps pointers to freed memory, and the next compile crashes on them.
-        code = _in_a_fork(lambda: _run(program, [*options, f"--fdevice-time-trace={trace_folder}/trace"]))
+        code = _in_a_fork(lambda: _run(program, [*options, f"--fdevice-time-trace={trace_folder}/trace"], form))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
     trace = json.loads(Path(trace_folder, "trace.json").read_text(encoding="utf-8", errors="surrogateescape"))
@@ -72,16 +75,15 @@ def _compile(text: str, options: Sequence[str], headers: Mapping[str, str], trac
     return Compiled(code, [event["args"]["detail"] for event in opened])
 
 
-def _run(program: Any, options: Sequence[str]) -> bytes:
+def _run(program: Any, options: Sequence[str], form: Form) -> bytes:
     from cuda.bindings import nvrtc
 
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         raise RejectedError(log.decode(errors="replace").strip("\0\n ") or status.name)
-    if _LTO in options:
-        return _fetch(program, nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR)
-    return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    getter = f"nvrtcGet{form.upper()}"
+    return _fetch(program, getattr(nvrtc, f"{getter}Size"), getattr(nvrtc, getter))
 
 
 def _in_a_fork(job: Callable[[], bytes]) -> bytes:

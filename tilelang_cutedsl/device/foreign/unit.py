@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilelang_cutedsl.compat.jit_link import Form
 from tilelang_cutedsl.device.core.trace import Target
 from tilelang_cutedsl.support import includes
 
@@ -15,8 +16,7 @@ class Unit:
     source: str
     preprocessor: includes.Preprocessor
     target: Target
-    lto: bool
-    """Whether to make LTO IR, or else a cubin."""
+    form: Form
     is_whole: bool = False
     """It is all of the program's device code, so its cubin is not relocatable."""
 
@@ -41,7 +41,8 @@ class Unit:
             *(f"--gpu-architecture={self.target.arch}", "--std=c++20", "--disable-warnings"),
             *["--use_fast_math"] * self.target.fast_math,
             *(f"--{name}={str(on).lower()}" for name, on in switches.items()),
-            *["--generate-line-info"] * self.target.line_info,
+            # Two texts of PTX would number their source files alike.
+            *["--generate-line-info"] * (self.target.line_info and self.form != "ptx"),
             # With line info, ptxas copies the PTX into the cubin.
             *(f"--ptxas-options={each}" for each in (*self.target.ptxas_options, "-lineinfo") if self.is_whole),
         ]
