@@ -22,7 +22,7 @@ MANIFEST = json.loads((DEFAULT_FOLDER / "manifest.json").read_text())["sources"]
 
 def fetch(source: str, folder: Path = DEFAULT_FOLDER) -> Path:
     """The folder that holds `source`, downloaded first if it is not there."""
-    target = folder.resolve() / source
+    target = (folder / source).resolve()  # pytest names its cases wrongly under a link
     if target.is_dir():
         return target
     entry = MANIFEST[source]

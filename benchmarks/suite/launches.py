@@ -26,6 +26,7 @@ from benchmarks.suite.sites import Site, Tracker
 
 _MARKERS = (
     "rounds_inside: float32 results come from products of values rounded to 16 bits, and get float16's tolerance",
+    "races: its kernels have a data race, so a launch may differ if two of the CUDA backend's do",
     "untimed: other cases time its kernels",
 )
 
@@ -96,7 +97,7 @@ class Launches:
         result = {**run_case(), "tilelang": sys.modules["tilelang"].__version__}
         if self._is_timing:
             return {**result, "timings": list(self._timings.values())}
-        if result["outcome"] == "passed" and (complaint := _complaint(self._launches)):
+        if result["outcome"] == "passed" and (complaint := _complaint(self._launches, "races" in self._marks)):
             result.update(outcome="failed", error=complaint[:400])
         return {**result, "launches": self._launches}
 
@@ -203,10 +204,11 @@ def _compile_with_cuda(cached: Callable[..., Any], request: dict[str, Any]) -> A
     return kernel
 
 
-def _complaint(launches: Sequence[Record]) -> str | None:
+def _complaint(launches: Sequence[Record], may_race: bool) -> str | None:
     for launch in launches:
-        if launch["verdict"] in (DIFFERS, NO_EVIDENCE):
-            racy = " (two launches of the CUDA backend's differ too)" * (launch.get("cuda_with_itself") == DIFFERS)
+        races = launch.get("cuda_with_itself") == DIFFERS
+        if launch["verdict"] in (DIFFERS, NO_EVIDENCE) and not (races and may_race):
+            racy = " (two launches of the CUDA backend's differ too)" * races
             return f"{launch['kernel']}{racy}: {launch['detail']}"
     return "no kernel wrote anything" if all(launch["verdict"] == IDLE for launch in launches) else None
 

@@ -67,7 +67,9 @@ def test_qsa_decode_grouped(check):
 
 
 @pytest.mark.parametrize("phase", ["prefill", "decode"])
+@pytest.mark.races
 def test_minicpm_top_blocks(phase):
+    """It switches automatic barriers off, and has none between its loads of keys and their product."""
     queries = [256, 100] if phase == "prefill" else [1] * 16
     cached = [8192 + 500 * row for row in range(len(queries))]
     keys = [(old + new - 32) // 16 + 1 for old, new in zip(cached, queries, strict=True)]
