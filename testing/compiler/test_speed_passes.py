@@ -136,7 +136,7 @@ def test_shuffles_that_order_a_whole_warp_become_two_reductions(rule):
     ],
 )
 def test_each_knob_is_offered_where_it_changes_the_code(knob, func):
-    default = tilelang_cutedsl.compile(func(), arch="sm_90a")
+    default = tilelang_cutedsl.compile(func(), arch="sm_90a", compile_flags="--cutedsl-no-tile-sizes")
     (flag,) = knobs.KNOBS[knob](None, default.artifact)
-    changed = tilelang_cutedsl.compile(func(), arch="sm_90a", compile_flags=[flag])
+    changed = tilelang_cutedsl.compile(func(), arch="sm_90a", compile_flags=["--cutedsl-no-tile-sizes", flag])
     assert disassemble(changed.cubin).partition(".text")[2] != disassemble(default.cubin).partition(".text")[2]

@@ -41,7 +41,7 @@ def isolated(scenario, *args, cache=None, limit=90):
 
 if __name__ == "__main__":
     faulthandler.enable()
-    sys.path.append(str(Path(__file__).resolve().parents[2]))
+    sys.path += [str(folder) for folder in Path(__file__).resolve().parents[1:3]]
     try:
         runpy.run_path(sys.argv[1])[sys.argv[2]](*sys.argv[3:])
     except BaseException as failure:

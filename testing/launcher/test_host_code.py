@@ -107,7 +107,7 @@ def test_a_cubin_with_other_parameters_is_refused():
     plan = P.plan_of(P.affine)
     (info,) = P.kernel_infos(plan)
     for infos, message in (
-        ([dataclasses.replace(info, param_sizes=(8, 8))], r"\[8, 8\].*\[8, 8, 4\]"),
+        ([dataclasses.replace(info, param_sizes=(8, 4))], r"\[8, 4\].*\[8, 8, 4\]"),
         ([], "no kernel"),
     ):
         with pytest.raises(ToolchainError, match=message):
