@@ -14,12 +14,14 @@ from tilelang_cutedsl.toolchain.sass import disassemble
 WAIT = "    tl.pdl_wait()\n"
 
 
-def doubled():
+def doubled(own_wait=False):
     rows = T.dynamic("rows")
 
     @T.prim_func
     def doubled(X: T.Tensor((rows, 256), "float32"), Y: T.Tensor((rows, 256), "float32")):
         with T.Kernel(rows, threads=256) as row:
+            if own_wait:
+                T.pdl_sync()
             Y[row, T.get_thread_binding()] = X[row, T.get_thread_binding()] * 2
 
     return doubled
@@ -59,3 +61,11 @@ def test_so_is_an_edited_module_that_no_longer_waits_first(edit):
     }
     source = before + edits[edit] + blank + rest
     assert not is_flagged(compiled.finish(source, compiled.build(source), compiled.plan))
+
+
+def test_a_kernels_own_leading_wait_keeps_read_only_loads_and_is_checked_too():
+    compiled = compilation(doubled(own_wait=True))
+    artifact = compiled.artifact()
+    assert "ld.global.nc" in artifact.binary.ptx and artifact.plan["kernels"][0]["dependent"]
+    source = compiled.source.replace(WAIT, "")
+    assert not compiled.finish(source, compiled.build(source), compiled.plan).plan["kernels"][0]["dependent"]

@@ -29,7 +29,7 @@ def slow_copy():
     return tilelang_cutedsl.compile(slow_copy)
 
 
-def increment(flags=None, cluster=None, is_cooperative=False):
+def increment(flags=None, cluster=None, is_cooperative=False, own_wait=False):
     blocks = T.dynamic("blocks")
 
     @T.prim_func
@@ -40,6 +40,8 @@ def increment(flags=None, cluster=None, is_cooperative=False):
             else T.Kernel(blocks, threads=128) as b
         ):
             thread = T.get_thread_binding()
+            if own_wait:
+                T.pdl_sync()
             if b >= count:
                 T.thread_return()
             value = X[b, thread] + 1
@@ -130,7 +132,7 @@ def test_a_kernel_waits_for_both_streams_that_it_joins():
     assert replayed(chain) == [5, 5, 6, 6]
 
 
-@pytest.mark.parametrize("form", [{"cluster": 2}, {"is_cooperative": True}], ids=["cluster", "cooperative"])
+@pytest.mark.parametrize("form", [{"cluster": 2}, {"is_cooperative": True}, {"own_wait": True}], ids=str)
 def test_special_launches_in_the_chain(form):
     slow, middle, quick = slow_copy(), increment(**form), increment()
     chain = lambda x, y, z, w: (slow(x, y, TURNS), add_one(middle, y, z), add_one(quick, z, w))  # noqa: E731

@@ -26,7 +26,7 @@ def kernel_infos(plan):
 def artifact(program, *args, out_idx=(), waiting=()):
     plan = plan_of(program, *args, out_idx=tuple(out_idx))
     infos = kernel_infos(plan)
-    plan = json.loads(json.dumps(host.with_symbols(plan, infos, waiting)))
+    plan = json.loads(json.dumps(host.with_symbols(plan, infos, dict.fromkeys(waiting, True))))
     cubin = "".join(" ".join([info.symbol, *map(str, info.param_sizes)]) + "\n" for info in infos).encode()
     return Artifact(plan["name"], "sm_90a", "source", Binary("ptx", cubin, infos), plan)
 

@@ -76,13 +76,7 @@ _BINARY = {
 }
 _OF_VALUES = {"tirx.fabs": np.abs, "fabsf": np.abs, "sqrtf": np.sqrt}
 _OF_VALUES |= dict.fromkeys(("own.predicated", "own.wrapped"), lambda value: value)
-_ORDERING_ONLY = (
-    "tl.pdl_sync",
-    "tl.sync_warp",
-    "tirx.tvm_storage_sync",
-    "tirx.ptx_commit_group",
-    "tirx.ptx_wait_group",
-)
+_ORDERING_ONLY = ("tl.sync_warp", "tirx.tvm_storage_sync", "tirx.ptx_commit_group", "tirx.ptx_wait_group")
 
 
 def run(module, arguments, pointed_at=None):

@@ -121,7 +121,8 @@ class Compilation:
 
     def finish(self, source: str, binary: Binary, plan: dict[str, Any]) -> Artifact:
         summary = summarize(self.facts, [each.name for each in self.passes.applied], self.passes.asked_knobs)
-        waiting = [each.name for each in binary.kernels if waits_first(binary.cubin, each.symbol)]
+        meant = {kernel.name for kernel in self.module.kernels if kernel.waits_at_entry}
+        waiting = {each.name: waits_first(binary.cubin, each.symbol) for each in binary.kernels if each.name in meant}
         plan = host.with_symbols(plan, binary.kernels, waiting)
         return Artifact(self.module.host.name, self.options.arch, source, binary, plan, summary)
 

@@ -106,7 +106,8 @@ def _kernel(emit: Expressions, function: str, module_names: Names) -> _Emitted:
     body.line("@cute.kernel(preprocess=False)")
     body.line("@tl.kernel_body(TARGET)")
     body.line(f"def {function}({', '.join(emit.define(param.var) for param in kernel.params)}):")
-    body.block(kernel.body)
+    wait = ir.Evaluate(ir.Call(HANDLE, "tl.pdl_sync", ()), location=kernel.location)
+    body.block((wait, *kernel.body) if kernel.waits_at_entry else kernel.body)
 
     fakes: dict[str, Code] = {}
     arguments = [_argument(emit, param, module_names, fakes) for param in kernel.params]

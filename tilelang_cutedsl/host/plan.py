@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilelang_cutedsl import ir
@@ -42,11 +42,11 @@ def build_plan(module: ir.Module, usage: Mapping[ir.Var, Usage]) -> dict[str, An
 
 
 def with_symbols(
-    plan: Mapping[str, Any], compiled: Sequence[KernelInfo], waiting: Container[str] = ()
+    plan: Mapping[str, Any], compiled: Sequence[KernelInfo], waits_first: Mapping[str, bool] | None = None
 ) -> dict[str, Any]:
     """The plan for this cubin, which must take the parameters that the launches pass, or the first of them.
 
-    `waiting` names the kernels that begin with a wait for earlier ones.
+    `waits_first` says, of each kernel that should begin with a wait, whether it does. If not, it may not start early.
     """
     infos, entries = {info.name: info for info in compiled}, []
     for entry in plan["kernels"]:
@@ -57,5 +57,7 @@ def with_symbols(
                 f"the compiled kernel {info.name!r} takes parameters of {list(info.param_sizes)} bytes, "
                 f"but its launch passes {entry['param_sizes']}"
             )
-        entries.append({"name": info.name, "symbol": info.symbol, **entry, "waits_first": info.name in waiting})
+        waits = (waits_first or {}).get(info.name)
+        early = {"dependent": entry["dependent"] and waits is not False, "waits_first": bool(waits)}
+        entries.append({"name": info.name, "symbol": info.symbol, **entry, **early})
     return {**plan, "kernels": entries}

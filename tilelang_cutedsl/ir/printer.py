@@ -60,7 +60,9 @@ class _Printer:
             "kernel",
             kernel,
             params,
-            self._options(kernel, "min_blocks_per_sm", "cluster", "manages_barriers", "has_movable_guards"),
+            self._options(
+                kernel, "min_blocks_per_sm", "cluster", "manages_barriers", "has_movable_guards", "waits_at_entry"
+            ),
         )
 
     def host(self, host: Host) -> list[str]:

@@ -25,7 +25,7 @@ from tilelang_cutedsl.passes.optimize.arithmetic.absolute_maxima import shorten_
 from tilelang_cutedsl.passes.optimize.arithmetic.whole_words import widen_whole_words
 from tilelang_cutedsl.passes.optimize.launch.block_order import order_blocks
 from tilelang_cutedsl.passes.optimize.launch.block_packing import pack_small_blocks
-from tilelang_cutedsl.passes.optimize.launch.dependent_launch import wait_for_earlier_kernels
+from tilelang_cutedsl.passes.optimize.launch.dependent_launch import wait_at_entry
 from tilelang_cutedsl.passes.optimize.memory.aliasing import promise_no_aliasing
 from tilelang_cutedsl.passes.optimize.memory.alignment import promise_alignment
 from tilelang_cutedsl.passes.optimize.memory.early_loads import load_early
@@ -117,7 +117,8 @@ LEGALIZE = (
 )
 
 OPTIMIZE = (
-    # The launch comes first: the others read the block's size.
+    # The launch comes first: the others read the block's size, and take a wait in the body for writes from outside.
+    wait_at_entry,
     pack_small_blocks,
     fit_two_blocks,
     delay_products,  # before `stage-counters`, whose counters belong to one step
@@ -135,8 +136,7 @@ OPTIMIZE = (
     pair_stores,
     keep_store_order,
     order_blocks,  # late: a renumbered block has no known range
-    predicate_short_branches,  # after the other rewrites: both sides of a predicated branch run, which none expects
-    wait_for_earlier_kernels,  # last: to the analyses, a wait means that other kernels write while this one runs
+    predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )
 
 FINISH = (name_subexpressions,)  # after every pass that matches the shape of an index
