@@ -40,6 +40,8 @@ _SWIZZLED_BYTES = 64
 """Rows of a multiple of this have a layout that needs no padding."""
 _MOST_ROWS = 256
 """Of TMA's box."""
+_FEWEST_ELEMENTS = 64 * 64
+"""A smaller tile's store is too short to pay for the barrier, and for the compile of a second kernel."""
 _FREE_BYTES = 32 << 10
 """What a kernel with smaller stages may take all the same."""
 
