@@ -11,7 +11,7 @@ from benchmarks.kernels import causal_attention
 
 
 def ptx_of(*flags):
-    return compilation(causal_attention(2, 8, 2048, 64, stages=2), compile_flags=list(flags)).artifact().binary.ptx
+    return compilation(causal_attention(2, 8, 2048, 128, stages=2), compile_flags=list(flags)).artifact().binary.ptx
 
 
 def test_the_instructions():

@@ -15,7 +15,8 @@ SHIFTED_BY_A_PRODUCT = each(lambda k, i, j: k.acc[i, j] - k.D[k.top + i, 0] * 0.
 
 def instructions(end, *flags):
     """Of the rewritten kernel and the one as written together."""
-    compiled = compilation(product(end, out=F32, stages=4, **RAGGED), compile_flags=list(flags))
+    flags = ["--cutedsl-staged-stores.always=1", *flags]
+    compiled = compilation(product(end, out=F32, stages=4, **RAGGED), compile_flags=flags)
     binary = compiled.artifact().binary
     assert len(binary.kernels) == 2
     return Counter(re.findall(r"\bF(?:FMA|ADD)\b", disassemble(binary.cubin)))

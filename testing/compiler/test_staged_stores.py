@@ -8,6 +8,7 @@ from support.compiling import compilation
 from support.retiling import assert_same_results, run_pass
 from support.tile_shapes import ENDINGS, RAGGED, arguments, at, copy, each, product, then
 
+from benchmarks.libraries.plain_kernels import Gemm
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.passes.optimize.tiles.staged_stores import stage_stores
 
@@ -62,6 +63,7 @@ DIRECT = {
     "an odd start": ({"end": at(lambda k: (k.top, k.left + 4))}, "not known to be aligned"),
     "by columns": ({"strides": (1, 384)}, "not known to be aligned"),
     "a dynamic stride": ({"strides": (shapes.T.dynamic("pitch"), 1)}, "not known to be aligned"),
+    "of 32 bits, in one wave": ({"out": "float32", "stages": 4}, "fill whole sectors"),
     "a triangle": ({"end": ENDINGS["a triangle"]}, "differs along a row"),
     "chosen by value": ({"end": each(guard=lambda k, i, j: k.acc[i, j] > 0)}, "depends on a fragment"),
     "chosen by each thread": ({"end": shapes.sum_of_each_thread}, "differ between threads"),
@@ -75,6 +77,16 @@ def test_a_store_that_stays_direct(name):
     _, remarks = run_pass(stage_stores, compilation(product(**form)))
     assert re.search(f"`C` is stored directly: .*{reason}", remarks)
     assert "`C` leaves" not in remarks
+
+
+def test_a_small_tile_is_staged_only_on_request():
+    compiled = compilation(Gemm(4096, 4096, 256, tile=(64, 32, 64)).program())
+    assert "under 4096 elements" in run_pass(stage_stores, compiled)[1]
+    assert "`C` leaves" in run_pass(stage_stores, compiled, always=1)[1]
+
+
+def test_32_bits_are_staged_where_other_blocks_wait():
+    assert "`C` leaves" in run_pass(stage_stores, compilation(product(m=2048, n=2048, out="float32", stages=4)))[1]
 
 
 OTHER_KINDS = {

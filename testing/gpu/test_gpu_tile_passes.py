@@ -11,6 +11,7 @@ from benchmarks.libraries.plain_kernels import EPILOGUES, Attention, Chain, Gemm
 
 pytestmark = pytest.mark.gpu
 MARGIN = 64
+ALWAYS_STAGED = "--cutedsl-staged-stores.always=1"
 
 
 def both(program, *passes, flags=None):
@@ -67,7 +68,7 @@ def test_causal_attention(heads, seq, stages):
     program = causal_attention(2, heads, seq, 64, stages=stages)
     tensors = torch.randn(4, 2, heads, seq, 64, device="cuda").bfloat16()
     passes = ("delayed-products", "block-order") if seq > 128 else ()
-    assert_same_bits(both(program, *passes), list(tensors))
+    assert_same_bits(both(program, *passes, flags="--cutedsl-delayed-products.columns=64"), list(tensors))
 
 
 def assert_same_outputs(kernels, m, n, out=torch.float16):
@@ -98,7 +99,7 @@ def test_other_tilings(rank):
 
 @pytest.mark.parametrize("out", ["float32", "bfloat16", "float8_e4m3fn", "int8", "int16", "int32"])
 def test_staged_types(out):
-    kernels = both(product(m=300, n=336, out=out, stages=4), "staged-stores")
+    kernels = both(product(m=300, n=336, out=out, stages=4), "staged-stores", flags=ALWAYS_STAGED)
     assert_same_outputs(kernels, 300, 336, getattr(torch, out))
 
 
@@ -111,13 +112,13 @@ ROUNDINGS = {
 
 @pytest.mark.parametrize("name", ROUNDINGS)
 def test_ragged_edges_fuse_the_same_products(name):
-    kernels = both(product(ROUNDINGS[name], out="float32", stages=4, **RAGGED), "staged-stores")
+    kernels = both(product(ROUNDINGS[name], out="float32", stages=4, **RAGGED), "staged-stores", flags=ALWAYS_STAGED)
     assert_same_outputs(kernels, **RAGGED, out=torch.float32)
 
 
 @pytest.mark.parametrize("name", ROUNDINGS)
 def test_whole_tiles_fuse_the_same_products(name):
-    flags = "--cutedsl-tile-sizes.rank=1"
+    flags = ["--cutedsl-tile-sizes.rank=1", ALWAYS_STAGED]
     kernels = both(product(ROUNDINGS[name], out="float32"), "tile-sizes", "staged-stores", flags=flags)
     assert_same_outputs(kernels, m=384, n=384, out=torch.float32)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import Aliases
 from tilelang_cutedsl.ir import Queue, Use
+from tilelang_cutedsl.ir.arguments import product_shape
 from tilelang_cutedsl.support.lazy import lazy
 
 
@@ -38,3 +39,9 @@ def starts(root: ir.Node | ir.Block, queue: Queue) -> bool:
 
 def awaits(root: ir.Node | ir.Block, queue: Queue) -> bool:
     return any(ir.traits(call).awaits is queue for call in ir.calls(root))
+
+
+def widest_product(root: ir.Node | ir.Block) -> int:
+    """The most columns of any that it starts, or 0."""
+    shapes = (call.args[0] for call in ir.calls(root) if ir.traits(call).starts is Queue.PRODUCT and call.args)
+    return max((product_shape(shape.value)[1] for shape in shapes if isinstance(shape, ir.Text)), default=0)

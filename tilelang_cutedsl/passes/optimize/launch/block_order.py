@@ -1,7 +1,7 @@
 """Start the blocks of a tensor-core kernel in a better order.
 
 Where a loop's length grows or shrinks along the grid, as in causal attention, the long blocks go first, so that short
-ones fill the last wave. Otherwise, if a row of blocks reads more than L2 can keep, blocks sweep panels of a few rows.
+ones fill the last wave. Equally long blocks sweep panels of a few rows, if one row reads more than L2 can keep.
 
 Precondition: no block waits for another, or reads what an atomic found. The kernel has no order of its own.
 """
@@ -32,10 +32,14 @@ def order_blocks(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         context.declined(obstacle)
         return kernel
     trends = {axis: Trends(facts.definitions, tag) for tag, axis in AXES.items()}
-    if slope := next(_slopes(facts, trends), None):
-        axis, rises = slope
-        order, direction = "row" if axis == "x" else "column", "down" if rises else "up"
+    slopes = list(_slopes(facts, trends))
+    if known := [(axis, slope) for axis, slope in slopes if slope]:
+        axis, slope = known[0]
+        order, direction = "row" if axis == "x" else "column", "down" if slope > 0 else "up"
         context.applied(f"the blocks with the longest loops start first, along {axis}")
+    elif slopes:
+        context.declined("its blocks differ in length, and the longest may already start first")
+        return kernel
     elif _overflows_l2(facts, trends):
         order, direction = "row", "turning"
         context.applied("blocks sweep panels, so that those which run together share tiles")
@@ -61,12 +65,12 @@ def _obstacle(facts: Facts, sms: int) -> str | None:
     return None
 
 
-def _slopes(facts: Facts, trends: dict[str, Trends]) -> Iterator[tuple[str, bool]]:
-    """The axes along which a loop of products grows or shrinks, and whether it grows."""
+def _slopes(facts: Facts, trends: dict[str, Trends]) -> Iterator[tuple[str, int | None]]:
+    """The axes along which the length of a loop of products changes, each with its trend."""
     for loop in facts.nodes:
         if isinstance(loop, ir.For) and any(ir.traits(call).multiplies for call in ir.calls(loop)):
             length = ir.Binary(loop.stop.dtype, "-", loop.stop, loop.start)
-            yield from ((axis, trend > 0) for axis, each in trends.items() if (trend := each.of(length)))
+            yield from ((axis, trend) for axis, each in trends.items() if (trend := each.of(length)) != 0)
 
 
 def _overflows_l2(facts: Facts, trends: dict[str, Trends]) -> bool:

@@ -18,9 +18,11 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis import Facts, asynchrony, loops
 from tilelang_cutedsl.analysis.aliases import is_barrier, is_private
 from tilelang_cutedsl.artifact import KernelInfo
-from tilelang_cutedsl.passes.base import Context, optional
+from tilelang_cutedsl.passes.base import Context, Knob, optional
 from tilelang_cutedsl.support.dtypes import BOOL, F32, HANDLE, I32
 
+COLUMNS = Knob("columns", 128, range(8, 257), tried=(64,))
+"""The fewest of the second product. A narrower one hides too little to pay for the registers."""
 _COMMIT, _WAIT, _FENCE = "tl.warpgroup_commit_batch", "tl.warpgroup_wait", "tl.warpgroup_fence_operand"
 _FEWEST_TURNS = 4
 
@@ -39,13 +41,16 @@ def _spills(built: KernelInfo) -> str | None:
     return f"with both products in flight it has {built.local_bytes} bytes of stack" if built.local_bytes else None
 
 
-@optional("delayed-products", is_tuned=True, undo_if=_spills)
+@optional("delayed-products", knobs=(COLUMNS,), is_tuned=True, undo_if=_spills)
 def delay_products(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     def delay(loop: ir.Stmt) -> ir.Stmt | ir.Block:
         if not isinstance(loop, ir.For) or (step := _parts(loop.body)) is None:
             return loop
         if obstacle := _obstacle(loop, step, context.facts):
             context.declined(obstacle, loop.location)
+            return loop
+        if asynchrony.widest_product(step.second) < (fewest := context.value(COLUMNS)):
+            context.declined(f"the second product has under {fewest} columns", loop.location)
             return loop
         context.applied("the second product starts with the next step's first", loop.location)
         return _rotated(loop, step, context.facts)

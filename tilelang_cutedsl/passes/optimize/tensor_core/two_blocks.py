@@ -12,10 +12,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.analysis import Facts
+from tilelang_cutedsl.analysis import Facts, asynchrony
 from tilelang_cutedsl.analysis.aliases import is_shared
 from tilelang_cutedsl.artifact import KernelInfo
-from tilelang_cutedsl.ir.arguments import product_shape
 from tilelang_cutedsl.passes.base import Context, optional
 from tilelang_cutedsl.target import WARPGROUP, Target
 
@@ -59,7 +58,7 @@ def _obstacle(facts: Facts, target: Target) -> str | None:
         return f"the warpgroups do not start by taking {_KEPT} and {_ASKED} registers, once"
     if any(ir.traits(call).is_opaque for call in facts.calls):
         return "the linker refuses an imported function that has more registers than its caller"
-    if not 0 < max(map(_product_columns, facts.calls)) <= _MOST_COLUMNS:
+    if not 0 < asynchrony.widest_product(facts.kernel) <= _MOST_COLUMNS:
         return f"it has no `wgmma`, or one of over {_MOST_COLUMNS} columns"
     return None if _shared_memory_allows(facts, target) else "two blocks need more shared memory than an SM has"
 
@@ -78,13 +77,6 @@ def _setting(stmt: ir.Stmt) -> tuple[int, bool] | None:
         case ir.Evaluate(value=ir.Call(op=op, args=(ir.Const(value=count), ir.Const(value=rises)))):
             return (int(count), bool(rises)) if op == _SET_REGISTERS else None
     return None
-
-
-def _product_columns(call: ir.Call) -> int:
-    match call.args:
-        case (ir.Text(value=shape), *_) if ir.traits(call).starts is ir.Queue.PRODUCT:
-            return product_shape(shape)[1]
-    return 0
 
 
 def _shared_memory_allows(facts: Facts, target: Target) -> bool:

@@ -1,7 +1,7 @@
 """Send a product's result out through shared memory, from where TMA or 16-byte stores take whole rows.
 
-In an accumulator's layout each thread holds two adjacent elements, so a direct store fills half a sector at best.
-TileLang gives the new tile the place of the pipeline's stages, which are free by then.
+In an accumulator's layout each thread holds two adjacent elements, so a direct store of 16-bit values fills half a
+sector. TileLang gives the new tile the place of the pipeline's stages, which are free by then.
 
 Precondition: the kernel is plain. The store follows the last product, outside any loop, and is the only one to its
 tensor. Nothing reads the tensor afterwards, since a store by TMA is not ordered with the threads' own accesses.
@@ -19,7 +19,7 @@ from tilelang_cutedsl.compat.tilelang.language import T, make_swizzled_layout
 from tilelang_cutedsl.compat.tilelang.lowering import pass_configs
 from tilelang_cutedsl.compat.tvm import get_stmt_span, key_of, tirx, tvm
 from tilelang_cutedsl.lowering.locate import first_location
-from tilelang_cutedsl.passes.base import Context, Level, optional
+from tilelang_cutedsl.passes.base import Context, Knob, Level, optional
 from tilelang_cutedsl.passes.optimize.tiles.axes import terms_of
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
     COPY,
@@ -36,6 +36,8 @@ from tilelang_cutedsl.passes.tile.common import syntax
 from tilelang_cutedsl.passes.tile.common.placement import BULK_ALIGNMENT, is_contiguous
 from tilelang_cutedsl.passes.tile.common.windows import WRITE, Step, Window, is_packed, is_same, region_of
 
+ALWAYS = Knob("always", 0, range(2))
+"""1 also stages the stores that are not expected to gain."""
 _SWIZZLED_BYTES = 64
 """Rows of a multiple of this have a layout that needs no padding."""
 _MOST_ROWS = 256
@@ -64,7 +66,7 @@ class _Store(NamedTuple):
         return extents
 
 
-@optional("staged-stores", Level.TILE, is_tuned=True)
+@optional("staged-stores", Level.TILE, knobs=(ALWAYS,), is_tuned=True)
 @on_plain_kernels
 def stage_stores(kernel: PlainKernel, context: Context) -> Any:
     block, replacements, tiles = kernel.launch.block, {}, []
@@ -74,7 +76,8 @@ def stage_stores(kernel: PlainKernel, context: Context) -> Any:
     for store, later in reversed(list(_stores(kernel))):
         location, size = first_location(store.statement), math.prod(store.shape) * store.tensor.dtype.bits // 8
         uses_tma = _suits_tma(store, kernel)
-        if obstacle := "shared memory has no room" if size > room else _obstacle(store, later, kernel, uses_tma):
+        obstacle = "shared memory has no room" if size > room else _obstacle(store, later, kernel, uses_tma)
+        if obstacle := obstacle or (None if context.value(ALWAYS) else _no_gain(store, kernel, context.target.sms)):
             context.declined(f"`{store.tensor.name}` is stored directly: {obstacle}", location)
             continue
         room -= size
@@ -209,6 +212,16 @@ def _obstacle(store: _Store, later: list[Step], kernel: PlainKernel, uses_tma: b
         return f"its rows are not known to be aligned to {BULK_ALIGNMENT} bytes"
     if store.guards and not uses_tma and [*_sides_with(store.guards, store.step.loops[1].loop_var)]:
         return "its guard differs along a row"
+    return None
+
+
+def _no_gain(store: _Store, kernel: PlainKernel, sms: int) -> str | None:
+    if math.prod(store.shape) < _FEWEST_ELEMENTS:
+        return f"the tile has under {_FEWEST_ELEMENTS} elements"
+    grid = [axis.extent for axis in kernel.launch.grid]
+    is_one_wave = all(isinstance(extent, tirx.IntImm) for extent in grid) and math.prod(map(int, grid)) <= sms
+    if is_one_wave and store.tensor.dtype.bits == 32:
+        return "its 32-bit values fill whole sectors, and no other block waits for the SM"
     return None
 
 
