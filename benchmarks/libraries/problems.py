@@ -67,8 +67,9 @@ def _dense(m: int, n: int, k: int) -> Problem:
         f"bf16 GEMM {m}x{n}x{k}",
         gemm.flops,
         gemm.program,
-        gemm.arguments,
-        lambda a, b, *rest: lambda: torch.mm(a[0], b[0], out=rest[-1][0]),
+        lambda: gemm.arguments()[:-1],
+        lambda a, b, *_: lambda: torch.mm(a[0], b[0]),
+        {"out_idx": [-1]},
     )
 
 
