@@ -67,7 +67,7 @@ def test_inspect_saves_every_stage_even_if_the_script_then_fails(tmp_path, capsy
         "kernel.sm_90a.ptx": "st.global",
         "kernel.sass": "STG",
         "plan.json": "scale_kernel",
-        "passes/01-dead-reducers.tir": "def scale(",
+        f"passes/01-{pipeline.TILE[0].name}.tir": "def scale(",
         "remarks.txt": "block-packing: idle",
     }
     backends = ["CuTeDSL"]

@@ -32,3 +32,10 @@ def test_the_interface_of_db0580b():
 )
 def test_what_counts_as_compatible(new, is_compatible):
     assert interface.accepts_the_same_calls(["a", "b=1", "*", "c=2"], new.split()) == is_compatible
+
+
+def test_cuda_source_compiles_to_bytes():
+    from tilelang_cutedsl import device as tl
+
+    source = tl.CudaSource("__device__ int one() { return 1; }")
+    assert source.compile(tl.Target("sm_90a"), lto=False).startswith(b"\x7fELF")

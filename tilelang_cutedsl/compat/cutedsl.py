@@ -210,7 +210,7 @@ def _link_outside(compiled: Compiled, library: bytes, build: Build, *, lto: bool
 
 def _assemble_together(compiled: Compiled, library: str, build: Build) -> None:
     """The DSL's ptxas takes any PTX that stands as the inline assembly of an empty module."""
-    carrier = compiled._replace(module=compiled.module.operation.clone())
+    carrier = Compiled(compiled.symbols, compiled.module.operation.clone())
     options = {**_shared_options(build), "dump-ptx-path": f"'{build.folder / 'kernel'}'"}
     _make_binary(compiled, {**options, "ptx-options": "'--compile-only -O0'"})
     build.cubin_file.unlink()

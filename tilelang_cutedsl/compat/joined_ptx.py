@@ -38,5 +38,6 @@ def _inlined(call: re.Match[str], bodies: dict[str, str]) -> str:
     for prefix in re.findall(r"^\s*\.reg \.\w+\s+%([a-zA-Z]+)(?:<\d+>)?;", body, re.MULTILINE):
         body = re.sub(rf"%({prefix}(?:\d+|<\d+>|))(?![\w.<])", r"%imported_\1", body)
     for number, value in re.findall(r"st\.param\.b64\s+\[param(\d+)\], (\S+);", setup):
-        body = re.sub(rf"ld\.param\.[bu]64\s+(\S+), \[{name}_param_{number}\];", rf"mov.b64 \1, {value};", body)
+        parameter = "_".join((name, "param", number))
+        body = re.sub(rf"ld\.param\.[bu]64\s+(\S+), \[{parameter}\];", rf"mov.b64 \1, {value};", body)
     return "{" + re.sub(r"\bret;", "bra $imported_end;", body) + "$imported_end:\n} // callseq"

@@ -35,7 +35,7 @@ def build(
     job = cutedsl.Build(target.arch, Path(directory), _nvvm_options(target), _ptxas_options(target), target.line_info)
     compiled = cutedsl.compile_launch(launch, fakes, job, for_linking=cuda is not None)
     if cuda is not None and cuda.kernels and not compiled.symbols:
-        whole = cuda.compile(target, "cubin", is_whole=True)
+        whole = cuda.compile_as(target, "cubin", is_whole=True)
         return Built(None, whole.code, cuda.kernels_in(whole.code), tuple(whole.files_read))
     if not compiled.symbols:  # TileLang removes a kernel that does nothing
         return Built("", b"", ())
@@ -45,7 +45,7 @@ def build(
     # machine code, at the price of real calls. Nor does it flush subnormals in plain arithmetic. That is left
     # so: the function attribute that asks for it stops inlining.
     form: Form = "ptx" if cutedsl.links_only_ptx() else "ltoir" if target.fuse_multiply_add else "cubin"
-    library = cuda.compile(target, form)
+    library = cuda.compile_as(target, form)
     try:
         cutedsl.link(compiled, library.code, job, form)
     except cutedsl.LinkError as error:

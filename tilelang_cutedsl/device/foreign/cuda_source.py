@@ -101,7 +101,11 @@ class CudaSource:
         trace.call(symbol, None, *raws, convergent="unit", always_inline="unit")
         return addresses[-1][0] if returns is not None else None
 
-    def compile(self, target: trace.Target, form: Form, is_whole: bool = False) -> Compiled:
+    def compile(self, target: trace.Target, lto: bool) -> bytes:
+        """LTO IR, or a relocatable cubin. Edited modules may call this."""
+        return self.compile_as(target, "ltoir" if lto else "cubin").code
+
+    def compile_as(self, target: trace.Target, form: Form, is_whole: bool = False) -> Compiled:
         """Code to link with the calls that have been traced. If `is_whole`, a finished cubin.
 
         The files read leave out TileLang's and the CUDA wheels' headers, which are known by their versions.
