@@ -78,13 +78,13 @@ def test_linking_makes_the_cubin_or_gives_the_linkers_log(build):
         cutedsl.link(compile_division(build, for_linking=True), b"not a library", build, FORM)
     assert not list(build.folder.glob("*.cubin"))
     compiled = compile_division(build, for_linking=True)
-    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a"), FORM)
+    library = CudaSource("__device__ int spare() { return 1; }").compile_as(Target("sm_90a"), FORM)
     cutedsl.link(compiled, library.code, build, FORM)
     assert compiled.symbols[0].encode() in build.cubin
 
 
 def test_linking_keeps_line_info(build):
     build = build._replace(line_info=True)
-    library = CudaSource("__device__ int spare() { return 1; }").compile(Target("sm_90a", line_info=True), FORM)
+    library = CudaSource("__device__ int spare() { return 1; }").compile_as(Target("sm_90a", line_info=True), FORM)
     cutedsl.link(compile_division(build, for_linking=True), library.code, build, FORM)
     assert b"test_cutedsl.py" in build.cubin
