@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import json
@@ -12,6 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,25 @@ from benchmarks.backends import backend_of
 from benchmarks.ops import ops_in
 
 Note = dict[str, Any]
+
+
+@dataclass
+class _Compile:
+    note: Note
+    lowered: Any = None
+
+
+_current: contextvars.ContextVar[_Compile | None] = contextvars.ContextVar("compile", default=None)
+"""It follows a compile into the thread that some lowerings run in."""
+
+
+@contextlib.contextmanager
+def _inside(current: _Compile) -> Iterator[_Compile]:
+    token = _current.set(current)
+    try:
+        yield current
+    finally:
+        _current.reset(token)
 
 
 def key_of(func: Any) -> str:
@@ -34,7 +55,6 @@ class Recorder:
     def __init__(self, report: Callable[[Note], None], keep_in: Path | None = None) -> None:
         self._report = report
         self._keep_in = keep_in
-        self._thread = threading.local()
         self._launched: list[tuple[weakref.ref[Any], Note]] = []
 
     def install(self, backend: str) -> None:
@@ -52,14 +72,9 @@ class Recorder:
             lowering: Any = importlib.import_module("tilelang_cutedsl.lowering")
             lowering.lower = self._lowering(lowering.lower)
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> contextlib.AbstractContextManager[object]:
         """Inside, this thread's compiles leave no notes."""
-        self._thread.note = {}
-        try:
-            yield
-        finally:
-            self._thread.note = None
+        return _inside(_Compile({}))
 
     def start_case(self) -> None:
         """Watch again for the kernels that earlier cases left in memory."""
@@ -72,21 +87,18 @@ class Recorder:
         @functools.wraps(original)
         def compile_kernel(*args: Any, **kwargs: Any) -> Any:
             given = {**dict(zip(("func", "out_idx"), args[is_method:], strict=False)), **kwargs}
-            if getattr(self._thread, "note", None) is not None or not hasattr(given.get("func"), "buffer_map"):
+            if _current.get() is not None or not hasattr(given.get("func"), "buffer_map"):
                 return original(*args, **kwargs)
-            note = self._thread.note = self._describe(given)
-            self._thread.lowered = None
+            note = self._describe(given)
             self._report(note)  # in case the compile takes the process down
             start = time.perf_counter()
-            try:
+            with _inside(_Compile(note)) as current:
                 result = original(*args, **kwargs)
-            finally:
-                self._thread.note = None
             seconds = time.perf_counter() - start
             kernel = args[0] if is_method else result
             if getattr(kernel, "adapter", None) is not None:
                 note.update({"backend": backend_of(kernel), "compile_s" if "lowering_s" in note else "load_s": seconds})
-                if self._keep_in is not None and note["backend"] == "ours" and (lowered := self._thread.lowered):
+                if self._keep_in is not None and note["backend"] == "ours" and (lowered := current.lowered):
                     note["ops"] = sorted(ops_in(lowered.func, *lowered.device.functions.values()))
                 self._report(note)
                 self._watch_launch(kernel, note)
@@ -97,13 +109,13 @@ class Recorder:
     def _lowering(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
         def lower(*args: Any, **kwargs: Any) -> Any:
-            note = getattr(self._thread, "note", None)
-            if note is None:
+            if (current := _current.get()) is None:
                 return original(*args, **kwargs)
+            note = current.note
             before, start = note.get("lowering_s", 0.0), time.perf_counter()
             try:
-                self._thread.lowered = original(*args, **kwargs)
-                return self._thread.lowered
+                current.lowered = original(*args, **kwargs)
+                return current.lowered
             finally:
                 note["lowering_s"] = before + time.perf_counter() - start  # replaces what nested calls added
 

@@ -92,7 +92,10 @@ def test_only_kernels_that_passing_cases_launch_count():
         ops.merged(before, records)
 
 
-def test_the_recorder_notes_ops_from_before_and_after_lowering(tmp_path, monkeypatch):
+@pytest.mark.parametrize("in_a_new_thread", [False, True])
+def test_the_recorder_notes_ops_from_before_and_after_lowering(in_a_new_thread, tmp_path, monkeypatch):
+    monkeypatch.setattr("tilelang_cutedsl.compat.prover.NEEDS_A_NEW_THREAD", in_a_new_thread)
+
     @T.prim_func
     def kernel(A: T.Tensor((64,), "float32")):
         with T.Kernel(1, threads=64):
