@@ -41,7 +41,7 @@ def test_a_tested_release_is_admitted_in_silence(found):
     ("distribution", "found", "command"),
     [
         (TILELANG, "0.1.9", "pip install tilelang==0.1.16"),
-        (DSL, "4.7.1", "pip install 'nvidia-cutlass-dsl[cu13]==4.9.0'"),
+        (DSL, "4.7.1", "pip install 'nvidia-cutlass-dsl[cu13]==4.9.1'"),
     ],
 )
 def test_an_older_release_is_refused_with_what_to_install(install, distribution, found, command):

@@ -13,7 +13,7 @@ from tilelang_cutedsl.errors import BackendWarning, SetupError
 
 TILELANG = "tilelang"
 DSL = "nvidia-cutlass-dsl"
-TESTED = {TILELANG: ("0.1.12", "0.1.13", "0.1.14", "0.1.15", "0.1.16"), DSL: ("4.8.0", "4.8.1", "4.9.0")}
+TESTED = {TILELANG: ("0.1.12", "0.1.13", "0.1.14", "0.1.15", "0.1.16"), DSL: ("4.8.0", "4.8.1", "4.9.0", "4.9.1")}
 """Oldest first. An older release is refused. A newer one is held to `contract`, and gets a warning."""
 _EXTRAS = {TILELANG: "", DSL: "[cu13]"}
 
