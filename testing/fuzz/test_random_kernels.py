@@ -1,5 +1,8 @@
 """Random kernels give the same bits with the optional passes on and off."""
 
+import re
+from collections import Counter
+
 import pytest
 from support.lockstep import BrokenError
 
@@ -8,10 +11,13 @@ from fuzz.writer import write
 from tilelang_cutedsl.analysis.effects import EffectAnalysis
 from tilelang_cutedsl.passes import pipeline
 from tilelang_cutedsl.passes.optimize.launch import block_packing
+from tilelang_cutedsl.toolchain.sass import disassemble
 
 SEEDS = range(48)
 OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "delayed-products", "block-order", "whole-words"}
 """The writer has no tensor-core ops and no 4-bit types. `testing/gpu` runs such kernels with and without these."""
+SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
+"""Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
 
 
 def small_trials(monkeypatch):
@@ -48,7 +54,14 @@ def test_a_wrong_analysis_is_found(question, lie, monkeypatch):
     assert any(map(fails, small_trials(monkeypatch)))
 
 
+@pytest.mark.parametrize("seed", SUMS_IN_SHORT_BRANCHES)
+def test_the_same_products_are_fused(seed):
+    trial = Trial(seed)
+    on, off = (disassemble(each.artifact().binary.cubin) for each in (trial.on, trial.off))
+    assert Counter(re.findall("FFMA|FMUL", on)) == Counter(re.findall("FFMA|FMUL", off)) != Counter()
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(16), *SUMS_IN_SHORT_BRANCHES])
 def test_on_the_gpu(seed):
     assert not Trial(seed).on_gpu()

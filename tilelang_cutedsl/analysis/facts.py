@@ -9,6 +9,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import Aliases
 from tilelang_cutedsl.analysis.asynchrony import Asynchrony
 from tilelang_cutedsl.analysis.effects import EffectAnalysis
+from tilelang_cutedsl.analysis.fusion import Fusion
 from tilelang_cutedsl.analysis.geometry import geometry_of
 from tilelang_cutedsl.analysis.loops import Loops
 from tilelang_cutedsl.analysis.ranges import Ranges
@@ -68,3 +69,7 @@ class Facts:
     @lazy
     def asynchrony(self) -> Asynchrony:
         return Asynchrony(self.calls, self.aliases)
+
+    @lazy
+    def fusion(self) -> Fusion:
+        return Fusion(self.kernel)

@@ -3,7 +3,7 @@
 Running both sides and selecting costs less than a warp that diverges, and LLVM gives up on all but the simplest.
 
 Precondition: each side only computes, and touches elements that surely exist in arrays of the thread's own, which
-no product may be using.
+no product may be using. The branch has no say in which products and sums become FMAs.
 """
 
 from __future__ import annotations
@@ -38,9 +38,11 @@ def predicate_short_branches(kernel: ir.Kernel, context: Context) -> ir.Kernel:
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         if isinstance(stmt, ir.If) and (cost := costs.of_sides(stmt)) <= most:
-            context.applied("both sides of a branch run, and their results are selected", stmt.location)
-            return ir.rewrite(stmt, mark)
-        if isinstance(stmt, ir.If) and cost < _EXPENSIVE:
+            if context.facts.fusion.deciding_branches.isdisjoint(ir.statements(stmt)):
+                context.applied("both sides of a branch run, and their results are selected", stmt.location)
+                return ir.rewrite(stmt, mark)
+            context.declined("without the branch, other products and sums could become FMAs", stmt.location)
+        elif isinstance(stmt, ir.If) and cost < _EXPENSIVE:
             context.declined(f"the branch has {cost} operations, and {most} is the most", stmt.location)
         elif isinstance(stmt, ir.If):
             context.declined("a branch does more than move a few values between registers")
