@@ -49,7 +49,7 @@ class Fusion:
         age = _oldest(*map(self._age, ir.children(value)))
         if isinstance(value, (ir.Var, ir.Load)):
             return self._ages.get(value.buffer if isinstance(value, ir.Load) else value)
-        if not (isinstance(value, ir.Expr) and value.dtype.kind == "float"):
+        if not (isinstance(value, ir.Expr) and value.dtype.is_float):
             return None
         op = value.op if isinstance(value, ir.Binary) else None
         is_function = isinstance(value, ir.Call) and ir.traits(value).convergent == ir.Scope.THREAD
