@@ -18,6 +18,8 @@ OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "delayed-
 """The writer has no tensor-core ops and no 4-bit types. `testing/gpu` runs such kernels with and without these."""
 SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
+PARTED_SUMS = (771, 1020, 1494, 2320, 3138, 3944, 5292, 5380)
+"""Seeds whose FMAs the other rewrites move, through a branch, a division's slow path or the stack."""
 
 
 def small_trials(monkeypatch):
@@ -54,14 +56,16 @@ def test_a_wrong_analysis_is_found(question, lie, monkeypatch):
     assert any(map(fails, small_trials(monkeypatch)))
 
 
-@pytest.mark.parametrize("seed", SUMS_IN_SHORT_BRANCHES)
+@pytest.mark.parametrize("seed", [*SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS])
 def test_the_same_products_are_fused(seed):
     trial = Trial(seed)
     on, off = (disassemble(each.artifact().binary.cubin) for each in (trial.on, trial.off))
     assert Counter(re.findall("FFMA|FMUL", on)) == Counter(re.findall("FFMA|FMUL", off)) != Counter()
+    assert bool(trial.on.passes.applied) == (seed in SUMS_IN_SHORT_BRANCHES)
+    assert (trial.on.source == trial.off.source) == (seed in PARTED_SUMS)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", [*range(16), *SUMS_IN_SHORT_BRANCHES])
+@pytest.mark.parametrize("seed", [*range(16), *SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS])
 def test_on_the_gpu(seed):
     assert not Trial(seed).on_gpu()

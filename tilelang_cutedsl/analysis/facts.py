@@ -72,4 +72,4 @@ class Facts:
 
     @lazy
     def fusion(self) -> Fusion:
-        return Fusion(self.kernel)
+        return Fusion(self.kernel, self.loops)

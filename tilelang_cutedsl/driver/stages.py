@@ -21,6 +21,7 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
 from tilelang_cutedsl.toolchain.first_wait import waits_first
+from tilelang_cutedsl.toolchain.float_mix import fuse_differently
 
 _OLDEST_SM = 80
 
@@ -104,6 +105,12 @@ class Compilation:
         while self.passes.undo_what_did_not_fit(binary.kernels):
             self._forget("retiled", "module", "plan", "source")
             binary = self.build(self.source)
+        if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without_rewrites()):
+            for each in self.passes.applied:
+                self.passes.undo(each, "with the rewrites, other products and sums became FMAs")
+            self.passes.leave_out_optional()
+            self._forget("module", "plan", "source")
+            binary = plain
         return self.finish(self.source, binary, self.plan)
 
     def start(self) -> None:
@@ -144,6 +151,19 @@ class Compilation:
         rounds = [int(each) for each in rewritten.attrs.get(variants.ROUNDS, ())]
         before, after = self.passes.facts(written.kernels[0], written), Facts(module.kernels[0], module)
         return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)
+
+    def _may_move_fmas(self) -> bool:
+        """Where the tile passes may run, `fixed-fma` makes the choice."""
+        if not self.passes.applied or any(ir.traits(call).multiplies for facts in self.facts for call in facts.calls):
+            return False
+        written = [Facts(kernel, self.as_read) for kernel in self.as_read.kernels]
+        return deep_stack.retry_if_deep(lambda: any(facts.fusion.has_parted_sum for facts in (*self.facts, *written)))
+
+    def _build_without_rewrites(self) -> Binary:
+        plain = Compilation(self.func, self.options, self.out_idx)
+        plain.passes.leave_out_optional()
+        plain.as_read = plain.retiled = self.as_read
+        return self.build(plain.source)
 
     def _build_own_source(self) -> Binary:
         """Only the C++ compiler knows whether imported C writes the elements that it is given."""

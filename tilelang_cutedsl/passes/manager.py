@@ -26,6 +26,7 @@ class PassManager:
         self._remarks: dict[Pass, list[Remark]] = {}
         """Of each pass's latest run."""
         self._undone: dict[Pass, Remark] = {}
+        self._runs_optional = True
         self._facts: dict[str, Facts] = {}
         self.asked_knobs: dict[str, None] = {}
         """As `pass.knob`."""
@@ -45,7 +46,7 @@ class PassManager:
         for each in passes:
             if each in self._undone:
                 self._remarks[each] = [self._undone[each]]
-            elif each.name in self._switches.off:
+            elif each.name in self._switches.off or (each.is_optional and not self._runs_optional):
                 self._remarks[each] = [Remark(each.name, "", "off", "")]
             else:
                 self._remarks[each] = []
@@ -66,6 +67,9 @@ class PassManager:
 
     def undo(self, chosen: Pass, reason: str) -> None:
         self._undone[chosen] = Remark(chosen.name, self._remarks[chosen][0].kernel, "undone", reason)
+
+    def leave_out_optional(self) -> None:
+        self._runs_optional = False
 
     def facts(self, kernel: ir.Kernel, module: ir.Module) -> Facts:
         """They are kept for as long as the passes leave the kernel and its launches alone."""

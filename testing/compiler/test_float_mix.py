@@ -1,0 +1,57 @@
+import re
+from collections import Counter
+
+import pytest
+from support.compiling import built, compilation
+from support.sources import prim_func
+
+from tilelang_cutedsl.analysis import Facts
+from tilelang_cutedsl.toolchain import float_mix
+from tilelang_cutedsl.toolchain.sass import disassemble
+
+KERNEL = """
+def kernel(X: T.Tensor((8, 32), "{dtype}"), Y: T.Tensor((8, 32), "{dtype}"), n: T.int32):
+    with T.Kernel(1, threads=32):
+        t = T.get_thread_binding()
+        kept = T.alloc_local((4,), "{dtype}")
+        {body}
+"""
+EACH_OPERATION = ("Y[0, t] = X[0, t] * X[1, t] + X[2, t]", "Y[1, t] = X[3, t] * X[4, t]", "Y[2, t] = X[5, t] + X[6, t]")
+PRODUCT = "kept[0] = X[0, t] * X[1, t]"
+
+
+def kernel(*lines, dtype="float32"):
+    return prim_func(KERNEL.format(dtype=dtype, body="\n        ".join(lines)), "kernel")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_operations_are_counted_as_the_disassembler_shows_them(arch, dtype):
+    binary = built(kernel(*EACH_OPERATION, dtype=dtype), arch)
+    shown = Counter(re.findall(r"\b[FD](?:FMA|MUL|ADD)\b", disassemble(binary.cubin)))
+    assert len(shown) == 3
+    assert +float_mix.operations(binary.cubin, binary.kernels[0].symbol) == shown
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_fma_for_a_product_and_a_sum_shows_and_more_of_everything_does_not(dtype):
+    func = kernel(EACH_OPERATION[0], dtype=dtype)
+    assert float_mix.fuse_differently(built(func), built(func, compile_flags="--fmad=false"))
+    assert not float_mix.fuse_differently(built(func), built(kernel(*EACH_OPERATION, dtype=dtype)))
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_parted"),
+    [
+        (EACH_OPERATION, False),
+        ((PRODUCT, "Y[0, t] = kept[0] + X[2, t]", "if t < n:", "    Y[1, t] = X[3, t]"), False),
+        ((PRODUCT, "if t < n:", "    Y[1, t] = X[3, t]", "Y[0, t] = kept[0] + X[2, t]"), True),
+        ((PRODUCT, "Y[0, t] = kept[0] + T.if_then_else(t < n, X[2, t], 0)"), True),
+        ((PRODUCT, "kept[n & 1] = X[3, t]", "Y[0, t] = kept[0] + X[2, t]"), True),
+        (("Y[0, t] = X[2, t] / X[3, t] - X[0, t] * X[1, t]",), True),
+        (("Y[0, t] = X[0, t] * X[1, t]", "Y[1, t] = Y[0, t] + X[2, t]"), True),
+    ],
+)
+def test_which_kernels_are_built_twice(lines, is_parted):
+    module = compilation(kernel(*lines)).as_read
+    assert Facts(module.kernels[0], module).fusion.has_parted_sum == is_parted
