@@ -32,7 +32,9 @@ def build(
     cuda: CudaSource | None = None,
 ) -> Built:
     """Needs no GPU. The cubin is also left in `directory`. `cuda` is what the kernels call, if anything."""
-    job = cutedsl.Build(target.arch, Path(directory), _nvvm_options(target), _ptxas_options(target), target.line_info)
+    # With a second thread, ptxas makes the same code of a kernel and its variant, side by side.
+    ptxas_options = [*["--split-compile=2"] * (cuda is None), *_ptxas_options(target)]
+    job = cutedsl.Build(target.arch, Path(directory), _nvvm_options(target), ptxas_options, target.line_info)
     compiled = cutedsl.compile_launch(launch, fakes, job, for_linking=cuda is not None)
     if cuda is not None and cuda.kernels and not compiled.symbols:
         whole = cuda.compile_as(target, "cubin", is_whole=True)
