@@ -3,11 +3,13 @@ import sys
 
 import pytest
 from integration.plugin_support import HOOK_FOLDER, ROOT, made_up_artifact
+from support.sources import prim_func
 from support.tuned_shapes import reverse_rows
 
 from tilelang_cutedsl import SetupError, bundle, cache, ir
 from tilelang_cutedsl.cli import doctor, main
 from tilelang_cutedsl.compat import versions
+from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.driver.stages import Compilation
 from tilelang_cutedsl.integration.reference import build_with_cuda
 from tilelang_cutedsl.options import CompileOptions
@@ -91,9 +93,22 @@ def test_inspect_saves_every_stage_even_if_the_script_then_fails(tmp_path, capsy
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_the_cuda_backend_gets_none_of_our_rewrites_or_flags():
     options = CompileOptions.create("sm_90a", None, ["-DA=1 --cutedsl-no-predication"])
-    source, cubin = build_with_cuda(Compilation(reverse_rows(), options).lowered, options)
+    source, cubin, _ = build_with_cuda(Program(reverse_rows(), options, ()))
     assert "__launch_bounds__(32," in source
     assert cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_cuda_backend_gets_none_of_our_mends():
+    source = """
+def kernel(X: T.Tensor((32,), "int32")):
+    with T.Kernel(1, threads=32):
+        t = T.get_thread_binding()
+        X[t] = T.cast(X[t] + 1 > X[t], "int32") + (1 << t)
+"""
+    program = Program(prim_func(source, "kernel"), CompileOptions.create("sm_90a"), ())
+    assert "own.wrapped" in str(Compilation(program.func, program.options).lowered.func)
+    assert build_with_cuda(program).cubin.startswith(b"\x7fELF")
 
 
 def test_cache_info_prune_and_clear(tmp_path, monkeypatch, capsys):

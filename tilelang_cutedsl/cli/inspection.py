@@ -69,14 +69,12 @@ def _inspect(item: bundle.Item, program_json: str, folder: Path, compare: bool) 
     show("CuTeDSL", ours, artifact.binary.cubin, artifact.binary.kernels, "kernel.sass")
     if compare:
         try:
-            source, cubin = build_with_cuda(compilation.lowered, program.options)
+            source, cubin, theirs = build_with_cuda(program)
         except Exception as error:
             print(f"  The CUDA backend could not build it: {str(error).strip().splitlines()[:1]}")
             return
         (folder / "cuda.cu").write_text(source, encoding="utf-8")
-        kernels = [describe_kernel(cubin, each.name, each.name) for each in artifact.binary.kernels]
-        attributes = [func.attrs for func in compilation.lowered.split_device.functions.values()]
-        theirs = {str(each["global_symbol"]): each.get("dyn_shared_memory_buf", 0) for each in attributes}
+        kernels = [describe_kernel(cubin, name, name) for name in theirs]
         show("CUDA", theirs, cubin, kernels, "cuda.sass")
 
 
