@@ -1,6 +1,7 @@
 #include "search.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace prover {
 namespace {
@@ -30,9 +31,8 @@ void Narrow(const Term* formula) {
   }
 }
 
-}  // namespace
-
-bool Search::Satisfy(const std::vector<Term*>& formulas) {
+// A side that no formula bounds is put at `kWidest`.
+void SetRanges(const std::vector<Term*>& formulas) {
   for (Term* formula : formulas) {
     for (Term* variable : formula->variables) {
       variable->lowest = variable->bits ? 0 : -kWidest;
@@ -40,6 +40,45 @@ bool Search::Satisfy(const std::vector<Term*>& formulas) {
     }
   }
   for (Term* formula : formulas) Narrow(formula);
+}
+
+// Counts on, as an odometer does. False after the last case.
+bool NextCase(const std::vector<Term*>& variables) {
+  for (Term* variable : variables) {
+    if (variable->value++ < variable->highest) return true;
+    variable->value = variable->lowest;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool Search::RulesOut(const std::vector<Term*>& formulas, Number most) {
+  if (formulas.empty()) return false;
+  SetRanges(formulas);
+  const std::vector<Term*>& variables = formulas.back()->variables;
+  Number cases = 1;
+  for (Term* variable : variables) {
+    const Number count = variable->highest - variable->lowest + 1;
+    const bool is_bounded = -kWidest < variable->lowest && variable->highest < kWidest - 1;
+    if (!is_bounded || count <= 0 || count > most || (cases *= count) > most) return false;
+  }
+  // If some of the formulas cannot hold together, neither can all.
+  std::vector<Term*> covered;
+  const auto is_tried = [&](Term* variable) { return std::count(variables.begin(), variables.end(), variable); };
+  std::copy_if(formulas.rbegin(), formulas.rend(), std::back_inserter(covered),
+               [&](Term* formula) { return std::all_of(formula->variables.begin(), formula->variables.end(), is_tried); });
+  const auto is_false = [&](Term* formula) { return Evaluate(formula, round_) && !formula->value; };
+  for (Term* variable : variables) variable->value = variable->lowest;
+  do {
+    ++round_;
+    if (std::none_of(covered.begin(), covered.end(), is_false)) return false;
+  } while (NextCase(variables));
+  return true;
+}
+
+bool Search::Satisfy(const std::vector<Term*>& formulas) {
+  SetRanges(formulas);
   for (Term* formula : formulas) {
     for (Term* variable : formula->variables) {
       if (variable->lowest > variable->highest) return false;

@@ -1,4 +1,4 @@
-// A short random walk towards values that make some formulas true.
+// Looks for values that make some formulas true: by a short random walk, or by trying them all.
 #pragma once
 
 #include <random>
@@ -11,6 +11,9 @@ class Search {
  public:
   // True only if such values were found. It starts from those of the last search, which mostly still fit.
   bool Satisfy(const std::vector<Term*>& formulas);
+
+  // True only if there are none. It tries each case of the last formula's variables, unless they have over `most`.
+  bool RulesOut(const std::vector<Term*>& formulas, Number most);
 
  private:
   Term* FirstFalse(const std::vector<Term*>& formulas);

@@ -10,6 +10,8 @@
 namespace prover {
 namespace {
 
+constexpr Number kCasesBeforeZ3 = 1 << 12, kCasesAfterZ3 = 1 << 18;
+
 // A Z3 context, and what is known of its formulas.
 struct Session {
   explicit Session(Context context) : context(context, z3.del_context), terms(context) {}
@@ -91,9 +93,17 @@ class LazySolver {
       ++thread.counts.refuted;
     } else {
       ++thread.counts.solved;
-      entry->second = z3.solver_check_assumptions(context_, Real(), count, assumptions);
+      entry->second = Solve(entry->first, count, assumptions);
     }
     return entry->second;
+  }
+
+  // Whether Z3 finds a hard proof within its limit depends on what else its context has seen, and ours has seen more
+  // than TileLang's own would have. A lost proof can cost a kernel its layout, so the cases are then tried.
+  Answer Solve(const std::vector<Term*>& question, unsigned count, const Ast* assumptions) {
+    if (session_->search.RulesOut(question, kCasesBeforeZ3)) return kUnsatisfiable;
+    const Answer answer = z3.solver_check_assumptions(context_, Real(), count, assumptions);
+    return answer == kUnknown && session_->search.RulesOut(question, kCasesAfterZ3) ? kUnsatisfiable : answer;
   }
 
   Solver Real() {

@@ -2,7 +2,7 @@
 //
 // Most of that goes on making a context for each analyser, and on questions to which the answer is "not always". So
 // one context serves a whole program, assertions reach Z3 only when it is needed, and a question goes to Z3 only if
-// it is new and a quick search finds no counterexample. Every proof is still Z3's.
+// it is new and a quick search finds no counterexample. A proof is Z3's, or comes from trying every case.
 #pragma once
 
 #include "z3_api.h"

@@ -104,7 +104,7 @@ def test_the_cuda_backend_gets_none_of_our_mends():
 def kernel(X: T.Tensor((32,), "int32")):
     with T.Kernel(1, threads=32):
         t = T.get_thread_binding()
-        X[t] = T.cast(X[t] + 1 > X[t], "int32") + (1 << t)
+        X[t] = X[t] * 65536 // 65536
 """
     program = Program(prim_func(source, "kernel"), CompileOptions.create("sm_90a"), ())
     assert "own.wrapped" in str(Compilation(program.func, program.options).lowered.func)

@@ -55,6 +55,27 @@ def test_exactly_the_true_claims_are_proved():
     assert counts["solved"] > 5
 
 
+@since("0.1.16", "a limit for Z3 that can be lowered")
+@pytest.mark.parametrize("threads", [32, 1024])
+def test_a_claim_with_few_cases_is_decided_where_z3_gives_up(threads):
+    thread, turn = tirx.Var("thread", "int32"), tirx.Var("turn", "int32")
+    row = (turn * 8 + thread // 16) % 7
+    square = (thread * thread + turn * turn * 4 + row * 8) % 4
+
+    def proved(claim):
+        with tvm.transform.PassContext(config={"arith.z3_rlimit": 1}):
+            analyzer = tvm.arith.Analyzer()
+            analyzer.bind(thread, tvm.ir.Range(0, threads))
+            analyzer.bind(turn, tvm.ir.Range(0, 28))
+            return analyzer.can_prove(claim)
+
+    assert not proved(square < 2)
+    with prover.shortcuts():
+        assert proved(square < 2)
+        for last in (0, 13 * 17, (threads - 1) * 27):
+            assert not proved(tirx.any(thread * turn != last, square > 1))
+
+
 def test_an_analyzer_outlives_the_shortcuts():
     a, b = tirx.Var("a", "int32"), tirx.Var("b", "int32")
     analyzer = tvm.arith.Analyzer()
