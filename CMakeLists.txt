@@ -5,6 +5,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 Python_add_library(_launcher MODULE WITH_SOABI
   src/arguments.cc
+  src/branches.cc
   src/call.cc
   src/driver.cc
   src/dtype.cc

@@ -44,7 +44,7 @@ Ref Call::Run(PyObject* const* args, size_t count) {
   Execute(plan_.body);
   if (!frame_->launches.empty() && platform_.driver.is_loaded()) {
     try {
-      Submit();
+      Submit(args);
     } catch (const Failure&) {
       // Earlier kernels of the program may be running. The driver's refusal matters more than torch's.
       try {

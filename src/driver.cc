@@ -23,6 +23,9 @@ Driver::Driver(const std::string& library) {
 #define X(name, ...) name = reinterpret_cast<decltype(name)>(FindFunction(handle, #name));
   LAUNCHER_DRIVER_FUNCTIONS(X)
 #undef X
+#define X(name, ...) name = reinterpret_cast<decltype(name)>(dlsym(handle, #name));
+  LAUNCHER_GRAPH_FUNCTIONS(X)
+#undef X
   using GetVersion = cu::Result (*)(int*);
   if (auto get = reinterpret_cast<GetVersion>(dlsym(handle, "cuDriverGetVersion"))) get(&version_);
   if (cu::Result result = cuInit(0)) Fail(Fault::kSetup, kNeedsGpu, "the driver did not start: ", Describe(result));

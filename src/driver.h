@@ -13,6 +13,8 @@ using Result = int;
 using Context = struct ContextTag*;
 using Module = struct ModuleTag*;
 using Function = struct FunctionTag*;
+using Graph = struct GraphTag*;
+using Node = struct NodeTag*;
 using Stream = void*;
 
 constexpr Result kNoBinaryForGpu = 209;
@@ -21,7 +23,8 @@ constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor
 constexpr int kStaticSharedBytes = 1, kMaxDynamicSharedBytes = 8, kNonPortableClusterSize = 14;
 constexpr int kPersistingL2Limit = 6;
 constexpr int kAccessStreaming = 1, kAccessPersisting = 2;
-constexpr int kCaptureRelaxed = 2;
+constexpr int kCaptureActive = 1, kCaptureRelaxed = 2;
+constexpr unsigned kAddDependencies = 0, kSetDependencies = 1;
 
 struct AccessWindow {
   uint64_t base;
@@ -86,6 +89,12 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56);
   X(cuTensorMapEncodeIm2col, cu::TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*,   \
     const int*, uint32_t, uint32_t, const uint32_t*, int, int, int, int)
 
+// Without these, a graph gets no branches. An edge's data is 8 bytes, which are zeros for the usual kind.
+#define LAUNCHER_GRAPH_FUNCTIONS(X)                                                                                  \
+  X(cuStreamGetCaptureInfo_v3, cu::Stream, int*, uint64_t*, cu::Graph*, const cu::Node**, const uint64_t**, size_t*) \
+  X(cuStreamUpdateCaptureDependencies_v2, cu::Stream, cu::Node*, const uint64_t*, size_t, unsigned)                  \
+  X(cuGraphAddEmptyNode, cu::Node*, cu::Graph, const cu::Node*, size_t)
+
 struct Device {
   int handle = 0;
   cu::Context context = nullptr;  // the primary one, which torch uses
@@ -100,6 +109,9 @@ class Driver {
   explicit Driver(const std::string& library);
 
   bool is_loaded() const { return cuInit != nullptr; }
+  bool can_branch() const {
+    return cuStreamGetCaptureInfo_v3 && cuStreamUpdateCaptureDependencies_v2 && cuGraphAddEmptyNode;
+  }
   size_t device_count() const { return devices_.size(); }
   Device& device(int index);
   int Attribute(const Device& device, int attribute) const;
@@ -115,6 +127,7 @@ class Driver {
 
 #define X(name, ...) cu::Result (*name)(__VA_ARGS__) = nullptr;
   LAUNCHER_DRIVER_FUNCTIONS(X)
+  LAUNCHER_GRAPH_FUNCTIONS(X)
 #undef X
 
  private:

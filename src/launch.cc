@@ -51,7 +51,31 @@ Program::~Program() {
   }
 }
 
-void Call::Submit() {
+std::optional<Footprint> Call::FindFootprint(PyObject* const* args) const {
+  Footprint footprint;
+  const auto add = [&](PyObject* object, bool is_written) {
+    const std::optional<Span> span = platform_.Storage(object, is_written);
+    if (span) footprint.spans.push_back(*span);
+    return span.has_value();
+  };
+  for (size_t i = 0; i < plan_.inputs.size(); ++i) {
+    const Param& param = plan_.params[plan_.inputs[i]];
+    if (param.kind != Param::kTensor && param.kind != Param::kPointer) {
+      if (param.written) return std::nullopt;  // The host code makes an address of it.
+    } else if (args[i] != Py_None && (param.host_mapped || !add(args[i], param.written))) {
+      return std::nullopt;
+    }
+  }
+  for (const Ref& tensor : frame_->owned) {
+    if (!add(tensor.get(), true)) return std::nullopt;
+  }
+  for (const QueuedLaunch& launch : frame_->launches) {
+    footprint.is_cooperative |= plan_.kernels[launch.kernel].cooperative;
+  }
+  return footprint;
+}
+
+void Call::Submit(PyObject* const* args) {
   const cu::Stream stream = platform_.CurrentStream(device_);
   Driver& driver = platform_.driver;
   Device& device = driver.device(device_);
@@ -71,11 +95,19 @@ void Call::Submit() {
                               driver.Attribute(device, cu::kMaxWindowBytes));
     window_.bytes = std::min(window_.bytes, size_t(most));
   }
-
-  const WithoutGil unlocked;
-  const PersistingL2 l2(driver, capturing ? 0 : window_.bytes);
-  if (zeros_) driver.Check(driver.cuMemsetD8Async(zeros_, 0, kScratchBytes, stream), "clear scratch memory");
-  for (QueuedLaunch& launch : frame_->launches) Launch(launch, capturing);
+  std::optional<Branch> branch;
+  if (capturing && plan_.self_contained && driver.can_branch()) {
+    if (std::optional<Footprint> footprint = FindFootprint(args)) {
+      branch.emplace(driver, stream, platform_.branches[stream], std::move(*footprint));
+    }
+  }
+  {
+    const WithoutGil unlocked;
+    const PersistingL2 l2(driver, capturing ? 0 : window_.bytes);
+    if (zeros_) driver.Check(driver.cuMemsetD8Async(zeros_, 0, kScratchBytes, stream), "clear scratch memory");
+    for (QueuedLaunch& launch : frame_->launches) Launch(launch, capturing);
+  }
+  if (branch) branch->Join();
 }
 
 void Call::Load(Device& device, LoadedModule& loaded, bool capturing) {
@@ -178,7 +210,7 @@ void Call::Launch(QueuedLaunch& launch, bool capturing) {
   }
 
   cu::LaunchConfig& config = launch.config;
-  cu::LaunchAttribute attributes[3];
+  cu::LaunchAttribute attributes[4];
   config.attributes = attributes;
   auto add = [&](cu::LaunchAttribute::Id id) -> auto& {
     return (attributes[config.attribute_count++] = {id, {}}).value;
@@ -186,10 +218,8 @@ void Call::Launch(QueuedLaunch& launch, bool capturing) {
   if (Volume(kernel.cluster.data()) > 1) {
     std::copy_n(kernel.cluster.data(), 3, add(cu::LaunchAttribute::kCluster).cluster);
   }
-  // A cooperative grid needs the whole GPU to itself, so it cannot start early. Waiting is always right.
-  if (kernel.cooperative) {
-    add(cu::LaunchAttribute::kCooperative).flag = 1;
-  } else if (kernel.dependent || (kernel.waits_first && capturing)) {
+  if (kernel.cooperative) add(cu::LaunchAttribute::kCooperative).flag = 1;
+  if ((kernel.dependent && !kernel.cooperative) || (kernel.waits_first && capturing)) {
     add(cu::LaunchAttribute::kDependentLaunch).flag = 1;
   }
   if (window_.bytes && window_.base) add(cu::LaunchAttribute::kAccessWindow).window = window_;

@@ -38,7 +38,7 @@ struct Param {
   std::string name, dtype;
   int bits = 0;  // of an integer
   uint64_t alignment = 1;
-  bool output = false;
+  bool output = false, written = true;
 
   std::vector<dlpack::DType> accepts;
   int64_t pack = 1;
@@ -90,6 +90,7 @@ struct Plan {
   std::vector<Kernel> kernels;
   std::vector<Descriptor> descriptors;
   std::vector<Statement> body;
+  bool self_contained = false;  // Its kernels touch only its arguments, and nothing can tell when they run.
 };
 
 // Reads JSON data as Python objects. Anything malformed fails with Fault::kPlan.

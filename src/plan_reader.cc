@@ -106,6 +106,7 @@ class PlanReader {
     plan_.kernels = json["kernels"].Map(ReadKernel);
     plan_.descriptors = json["descriptors"].Map([&](Json item) { return ReadDescriptor(item); });
     plan_.body = ReadBlock(json["body"], 0, false);
+    plan_.self_contained = json.Has("self_contained") && json["self_contained"].Bool();
     return std::move(plan_);
   }
 
@@ -115,6 +116,7 @@ class PlanReader {
     param.kind = Param::Kind(json["kind"].OneOf({"tensor", "pointer", "int", "uint", "bool", "float"}));
     param.name = json["name"].String();
     param.dtype = json["dtype"].String();
+    param.written = !json.Has("written") || json["written"].Bool();
     param.alignment = json["alignment"].Int(1, 1024);
     json["alignment"].Require((param.alignment & (param.alignment - 1)) == 0, "a power of two");
     if (param.kind == Param::kInt || param.kind == Param::kUint) param.bits = int(json["bits"].Int(1, 64));

@@ -80,6 +80,14 @@ void Platform::Hold(std::vector<Ref>& exports, int device) const {
   CallUntraced(Hook(hooks_.get(), "hold").get(), {list.get(), Ref(PyLong_FromLong(device)).get()});
 }
 
+std::optional<Span> Platform::Storage(PyObject* object, bool is_written) const {
+  if (!IsTorchTensor(object)) return std::nullopt;
+  const Ref ends = CallUntraced(Hook(hooks_.get(), "storage").get(), {object});
+  unsigned long long start, end;
+  if (!PyArg_ParseTuple(ends.get(), "KK", &start, &end)) throw PythonError{};
+  return Span{start, end, is_written};
+}
+
 int Platform::CurrentDevice() const { return int(AsInt64(Ref(PyObject_CallNoArgs(current_device_.get())).get())); }
 
 cu::Stream Platform::CurrentStream(int device) const {

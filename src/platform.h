@@ -1,8 +1,10 @@
 // Everything outside the launcher that a call touches: the driver, and torch through `runtime.hooks.Hooks`.
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "branches.h"
 #include "driver.h"
 #include "dtype.h"
 
@@ -22,6 +24,8 @@ class Platform {
   bool View(PyObject* object, dlpack::Tensor& view, std::vector<int64_t>& scratch, std::vector<Ref>& exports) const;
   // Keeps exports until the work now on the device's current stream is done.
   void Hold(std::vector<Ref>& exports, int device) const;
+  // All the memory of a torch tensor's storage, since a kernel may have been told less than it uses.
+  std::optional<Span> Storage(PyObject* object, bool is_written) const;
   int CurrentDevice() const;
   cu::Stream CurrentStream(int device) const;
   // The torch.dtype that holds a DLPack one.
@@ -30,6 +34,7 @@ class Platform {
   Ref Empty(const int64_t* shape, size_t rank, PyObject* dtype, int device) const;
 
   Driver driver;
+  Branches branches;
 
  private:
   Ref tensor_type_, describe_, current_device_, current_stream_, dtype_, empty_, empty_on_current_device_, hooks_;

@@ -111,7 +111,8 @@ class Call {
   DescriptorFields EvaluateDescriptor(const Descriptor& descriptor);
 
   // launch.cc
-  void Submit();
+  void Submit(PyObject* const* args);
+  std::optional<Footprint> FindFootprint(PyObject* const* args) const;
   void Load(Device& device, LoadedModule& loaded, bool capturing);
   void Prepare(const Device& device, LoadedKernel& loaded, const QueuedLaunch& launch);
   void Encode(EncodedDescriptor& cached, const QueuedDescriptor& queued);

@@ -55,6 +55,8 @@ class Summary:
     """As `pass.knob`."""
     follows_addresses: bool = False
     """A kernel makes pointers from numbers, as one with a pointer table does."""
+    stores_to_tensors: bool = False
+    """With plain stores, and not only by TMA or atomics."""
 
 
 @dataclass(frozen=True)

@@ -270,6 +270,38 @@ def test_first_launch_searches_the_compilers_choices(monkeypatch, searches):
         assert not python_calls(lambda: kernel(torch.zeros(N)))  # noqa: B023
 
 
+def test_each_size_has_its_own_search_and_winner(monkeypatch, searches):
+    def program(threads):
+        return tilelang.jit(accumulate).get_tir(torch.zeros(N), torch.zeros(N), threads=threads)
+
+    def renamed(_, config):
+        return make_program(program({None: 32, "wider": 128}[config.flag]), "sm_90a", None, None, None)
+
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNE", "1")
+    monkeypatch.setattr(knobs, "KNOBS", {"flag": lambda *_: ["wider"]})
+    monkeypatch.setattr(knobs, "applied", renamed)
+    kernel = tilelang.JITKernel(program(32))
+    for size, count in [(1024, 1), (768, 1), (2048, 2), (1024, 2), (1536, 2)]:
+        y = torch.zeros(size)
+        kernel(torch.ones(size), y)
+        assert y.eq(1).all() and len(searches) == count and kernel.compiler_tuning.config == {"flag": "wider"}
+    with monkeypatch.context() as capturing:
+        capturing.setattr(cards.Card, "is_capturing", lambda _: True)
+        kernel(torch.ones(4096), y := torch.zeros(4096))
+    assert y.eq(1).all() and len(searches) == 2
+
+
+def test_a_record_over_the_first_releases_knobs_is_found(monkeypatch, searches):
+    monkeypatch.setenv("TILELANG_CUTEDSL_TUNE", "1")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(knobs, "KNOBS", knobs.RELEASED)
+        tilelang.JITKernel(increment(), out_idx=-1)(torch.zeros(N))
+    kernel = tilelang.JITKernel(increment(), out_idx=-1)
+    assert kernel(torch.zeros(N)).eq(1).all() and kernel.compiler_tuning.cached and len(searches) == 1
+    assert "store_cache" in knobs.space_for(kernel.program, kernel.adapter.kernel.artifact).axes
+    assert "store_cache" not in kernel.compiler_tuning.config
+
+
 def test_the_knobs_reach_ptxas():
     @T.prim_func
     def hungry(X: T.Tensor((96, N), "float32"), Y: T.Tensor((96, N), "float32")):
@@ -284,12 +316,14 @@ def test_the_knobs_reach_ptxas():
     program = make_program(hungry, "sm_90a", -1, None, None)
     default = sources.obtain(program)
     axes = knobs.space_for(program, default).axes
-    for name in ("register_usage_level", "load_cache", "min_blocks_per_sm"):
+    for name in ("register_usage_level", "load_cache", "store_cache", "min_blocks_per_sm"):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             built = sources.obtain(knobs.applied(program, autotune.Config({name: axes[name][-1]})))
         assert built.binary.ptx == default.binary.ptx and built.binary.cubin != default.binary.cubin
-    assert built.binary.kernels[0].registers <= 64 < default.binary.kernels[0].registers
+    assert built.binary.kernels[0].registers <= 80 < default.binary.kernels[0].registers
+    unbound = sources.obtain(knobs.applied(program, autotune.Config({"bound": axes["occupancy_bound"][-1]})))
+    assert ".minnctapersm" in default.binary.ptx and ".minnctapersm" not in unbound.binary.ptx
 
 
 def test_the_examples_define_kernels_whose_keys_survive_the_way_to_a_worker(monkeypatch):

@@ -104,10 +104,11 @@ def test_the_cuda_backend_gets_none_of_our_mends():
 def kernel(X: T.Tensor((32,), "int32")):
     with T.Kernel(1, threads=32):
         t = T.get_thread_binding()
-        X[t] = X[t] * 65536 // 65536
+        shared = X[t] * 4096
+        X[t] = X[shared] + shared // 4096 + X[shared * 1664525 + 5]
 """
     program = Program(prim_func(source, "kernel"), CompileOptions.create("sm_90a"), ())
-    assert "own.wrapped" in str(Compilation(program.func, program.options).lowered.func)
+    assert "wrapped(" in str(Compilation(program.func, program.options).lowered.func)
     assert build_with_cuda(program).cubin.startswith(b"\x7fELF")
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tilelang.language as T
-from support import argmax_shapes, load_shapes
+from support import argmax_shapes
 from support import tuned_shapes as shapes
 from support.compiling import built, emitted, run_on_cpu
 
@@ -129,9 +129,8 @@ def test_shuffles_that_order_a_whole_warp_become_two_reductions(rule):
     [
         ("block_packing", shapes.reverse_rows),
         ("store_pairing", lambda: shapes.widen(16427)),
-        ("predication", lambda: shapes.histogram_and_runner_up),
+        ("store_cache", shapes.reverse_rows),
         ("load_cache", shapes.reverse_rows),
-        ("early_loads", lambda: load_shapes.rows_kernel(load_shapes.divided)),
         ("two_blocks", lambda: causal_attention(1, 2, 256, 128, 64, 64, 2, 128)),
     ],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.artifact import KernelInfo
 from tilelang_cutedsl.errors import UnsupportedError
 from tilelang_cutedsl.options import CompileOptions
 from tilelang_cutedsl.passes import pipeline
@@ -39,6 +40,10 @@ class Case:
         before, chosen = ir.parse(self.given, str(self.path)), PASSES[self.path.parent.name]
         ir.verify(before, is_legal=chosen.is_optional)
         manager = pipeline.manager_for(CompileOptions.create(self._setting("arch") or "sm_90a", None, self._flags()))
+        if built := dict(re.findall(r"(\w+)=(\d+)", self._setting("built"))):
+            info = KernelInfo("k", "k", (), int(built["registers"]), 0, int(built["local_bytes"]))
+            manager.run([chosen], before)
+            manager.redo_what_can_gain([info], before)
         try:
             after = manager.run([chosen], before)
         except UnsupportedError as error:

@@ -86,6 +86,9 @@ class _Writer:
     def results(self):
         whole = [f"for i in T.unroll({self.floats}):", "    g = g - fs[i]"]
         whole += [f"for i in T.unroll({self.integers}):", "    n = n ^ ns[i]"]
+        if self.chooser.randrange(6) == 0:
+            quotient = self.pick(('T.cast(T.cast(b, "int64") % T.cast(t & 3, "int64"), "int32")', "scale // (t & 3)"))
+            whole += ["for i in T.serial(3):", "    if i < (t & 3):", f"        n = (n + {quotient}) & 1023"]
         return [*whole, "Out[b, t, 0] = f", "Out[b, t, 1] = g", 'Out[b, t, 2] = T.cast(n, "float32")']
 
     def fresh(self, prefix):

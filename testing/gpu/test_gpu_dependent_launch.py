@@ -1,5 +1,6 @@
 """In a graph, kernels start early and still see each other's work in order."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -50,7 +51,7 @@ def increment(flags=None, cluster=None, is_cooperative=False, own_wait=False):
             Y[b, thread] = value
 
     kernel = tilelang_cutedsl.compile(increment, compile_flags=flags)
-    assert kernel.artifact.plan["kernels"][0]["waits_first"] == (not flags and not is_cooperative)
+    assert kernel.artifact.plan["kernels"][0]["waits_first"] == (not flags)
     return kernel
 
 
@@ -149,3 +150,80 @@ def test_a_program_of_several_kernels():
 
     slow, both = slow_copy(), tilelang_cutedsl.compile(twice)
     assert replayed(lambda x, y, z, w: (slow(x, y, TURNS), both(y, z, w))) == [5, 5, 6, 7]
+
+
+def slow_and_self_contained(flags=None):
+    @T.prim_func
+    def late_copy(X: T.Tensor((SIZE,), "int32"), Y: T.Tensor((SIZE,), "int32"), turns: T.int32):
+        with T.Kernel(1, threads=SIZE):
+            state = T.alloc_var("uint32", init=1)
+            for _ in T.serial(turns):
+                state = state * state * T.uint32(turns) + T.uint32(2)
+            place = T.get_thread_binding() + T.int32(state & 1) - 1
+            Y[place] = X[place]
+
+    kernel = tilelang_cutedsl.compile(late_copy, compile_flags=flags)
+    assert kernel.artifact.plan.get("self_contained", False) == (not flags)
+    return kernel
+
+
+def unknown_to_the_launcher(tensor):
+    """It claims to have no storage."""
+    view = tensor.view(-1)
+    view.untyped_storage = lambda: torch.empty(0, device="cuda").untyped_storage()
+    return view
+
+
+@pytest.mark.parametrize(("flags", "read"), [(None, 1), ("--cutedsl-no-graph-branches", 6)])
+def test_a_call_passes_one_that_it_seems_to_share_nothing_with(flags, read):
+    slow, quick = slow_and_self_contained(flags), increment()
+    chain = lambda x, y, z, w: (slow(x, unknown_to_the_launcher(y), TURNS), add_one(quick, y, z))  # noqa: E731
+    assert replayed(chain) == [5, 5, read, 0]
+
+
+AFTER_A_BRANCH = {
+    "a read of the passed call's result": (lambda quick, x, y, z: add_one(quick, y, z), [5, 5, 6, 6]),
+    "a write to its input": (lambda quick, x, y, z: add_one(quick, z, x), [1, 5, 0, 6]),
+    "a write to its result": (lambda quick, x, y, z: add_one(quick, z, y), [5, 1, 0, 6]),
+    "a kernel of torch's": (lambda quick, x, y, z: torch.add(y, 2, out=z), [5, 5, 7, 6]),
+    "a copy": (lambda quick, x, y, z: z.copy_(y), [5, 5, 5, 6]),
+    "another stream": (lambda quick, x, y, z: on_another_stream(lambda: add_one(quick, y, z)), [5, 5, 6, 6]),
+    "the end of the graph": (lambda quick, x, y, z: None, [5, 5, 0, 6]),
+}
+
+
+@pytest.mark.parametrize("form", [{}, {"cluster": 2}, {"is_cooperative": True}], ids=str)
+@pytest.mark.parametrize("name", AFTER_A_BRANCH)
+def test_a_passed_call_still_comes_before(name, form):
+    slow, quick, (last, expected) = slow_and_self_contained(), increment(**form), AFTER_A_BRANCH[name]
+    assert replayed(lambda x, y, z, w: (slow(x, y, TURNS), add_one(quick, x, w), last(quick, x, y, z))) == expected
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_graph_gives_what_its_calls_give_in_turn(seed):
+    """Tensors are replaced as it goes, so that the allocator gives their memory to others."""
+    slow, quick = slow_and_self_contained(), [increment(), increment(is_cooperative=True)]
+
+    def run():
+        draw, kept = random.Random(seed), []
+        tensors = [torch.full((SIZE,), 1000 * n, device="cuda").int() for n in range(8)]
+        for _ in range(200):
+            source, target = draw.sample(range(8), 2)
+            if draw.random() < 0.5:
+                tensors[target] = torch.empty_like(tensors[source])
+            if (kind := draw.random()) < 0.3:
+                slow(tensors[source], tensors[target], 2 * draw.randrange(3000) + 1)
+            elif kind < 0.95:
+                add_one(quick[kind > 0.8], tensors[source], tensors[target])
+            else:
+                torch.add(tensors[source], 7, out=tensors[target])
+            if draw.random() < 0.2:
+                kept.append(tensors[target])
+        return kept
+
+    expected, graph = torch.stack(run()), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = run()
+    for _ in range(3):
+        graph.replay()
+        assert torch.equal(torch.stack(results), expected)

@@ -31,6 +31,10 @@ uintptr_t capturing_stream;
 char failing_call[64];
 static struct { uintptr_t address; int type, index, pinned; } places[PLACES];
 static int place_count;
+// The graph being captured. Its nodes are numbers from 1, and the next follows those in `position`.
+cuuint64_t capture_id;
+static CUgraphNode position[64];
+static size_t position_count, node_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char journal[1 << 22];
@@ -61,6 +65,8 @@ const char* take_journal(void) {
 }
 void reset(void) {
   place_count = failing_call[0] = capturing_stream = current_stream = journal_size = 0;
+  position_count = node_count = 0;
+  ++capture_id;
   recording = 1;
   driver_version = 13000;
 }
@@ -151,6 +157,34 @@ CUresult cuCtxResetPersistingL2Cache(void) {
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   *status = (uintptr_t)stream == capturing_stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
+}
+static void note_node(const CUgraphNode* after, size_t count) {
+  note(",\"node\":%zu", ++node_count);
+  NOTE_LIST("after", after, count);
+}
+static void capture_node(void) {
+  note_node(position, position_count);
+  position[0] = (CUgraphNode)node_count, position_count = 1;
+}
+void capture_other_work(void) { note("{\"call\":\"other\""), capture_node(), note("}\n"); }
+CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                   const CUgraphNode** nodes, const CUgraphEdgeData** edges, size_t* count) {
+  static const CUgraphEdgeData usual[64];
+  _Static_assert(sizeof *usual == 8, "the launcher reads an edge as one word");
+  MAY_FAIL();
+  *id = capture_id, *graph = NULL, *nodes = position, *edges = usual, *count = position_count;
+  return cuStreamIsCapturing(stream, status);
+}
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream stream, CUgraphNode* nodes, const CUgraphEdgeData* edges,
+                                              size_t count, unsigned flags) {
+  MAY_FAIL();
+  if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) position_count = 0;
+  for (size_t i = 0; i < count; ++i) position[position_count++] = nodes[i];
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count) {
+  note("{\"call\":\"empty\""), note_node(after, count), note("}\n");
+  return *node = (CUgraphNode)node_count, CUDA_SUCCESS;
 }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   CUstreamCaptureMode previous = capture_mode;
@@ -285,6 +319,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** p
   note("{\"call\":\"launch\",\"symbol\":\"%s\",\"device\":%d,\"stream\":%zu,\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u]",
        function->symbol, function->device, (size_t)c->hStream, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
        c->blockDimY, c->blockDimZ);
+  if (capturing_stream && (uintptr_t)c->hStream == capturing_stream) capture_node();
   note(",\"shared\":%u,\"attributes\":{", c->sharedMemBytes);
   for (unsigned i = 0; i < c->numAttrs; ++i) note(i ? "," : ""), note_attribute(&c->attrs[i]);
   note("},\"params\":[");

@@ -74,7 +74,7 @@ class Fusion:
             return None
         op = value.op if isinstance(value, ir.Binary) else None
         is_function = isinstance(value, ir.Call) and ir.traits(value).convergent == ir.Scope.THREAD
-        if op in ("*", "/") or is_function:  # A quotient or a function may end in a product.
+        if op in ("*", "div") or is_function:  # A quotient or a function may end in a product.
             return self._edges
         if op in ("+", "-") and age is not None:
             # LLVM may evaluate a product before the other operand's branches, on whichever side it stands.
@@ -89,7 +89,7 @@ class Fusion:
 def _has_slow_path(value: ir.Node) -> bool:
     if isinstance(value, ir.Call):
         return ir.traits(value).has_slow_path
-    return isinstance(value, ir.Binary) and value.op == "/" and value.dtype.is_float
+    return isinstance(value, ir.Binary) and value.op == "div" and value.dtype.is_float
 
 
 def _oldest(*ages: _Age) -> _Age:

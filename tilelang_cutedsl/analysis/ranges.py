@@ -48,7 +48,7 @@ class Ranges:
 
     def may_divide_badly(self, node: ir.Binary) -> bool:
         """By zero, or the lowest integer by -1."""
-        if node.op not in _DIVISIONS or not node.dtype.is_integer:
+        if node.op not in DIVISIONS or not node.dtype.is_integer:
             return False
         divisor = self.of(node.b)
         return divisor.low <= 0 and divisor.high >= -1
@@ -107,7 +107,7 @@ _BY_POSITIVE: dict[str, Callable[[int, int], int]] = {
     "//": operator.floordiv,
     "div": lambda a, b: a // b if a >= 0 else -(-a // b),
 }
-_DIVISIONS = ("div", "rem", "//", "%")
+DIVISIONS = ("div", "rem", "//", "%")
 _SHIFTS: dict[str, Callable[[int, int], int]] = {"<<": operator.lshift, ">>": operator.rshift}
 
 

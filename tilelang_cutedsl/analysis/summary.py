@@ -17,6 +17,7 @@ def summarize(kernels: Sequence[Facts], applied_passes: Iterable[str], asked_kno
         reads_constant_tensors=any(map(_reads_constant_tensors, kernels)),
         trades_registers=any(facts.has_call("tl.set_max_nreg") for facts in kernels),
         follows_addresses=any(facts.has_call("own.pointer_at") for facts in kernels),
+        stores_to_tensors=any(map(_stores_to_tensors, kernels)),
         asked_knobs=tuple(asked_knobs),
     )
 
@@ -29,6 +30,11 @@ def treats_addresses_as_numbers(facts: Facts) -> bool:
 def depends_on_timing(facts: Facts) -> bool:
     """It reads what an atomic found, which depends on the order in which threads arrive."""
     return any(op.races for op in facts.effects.whole.ops)
+
+
+def _stores_to_tensors(facts: Facts) -> bool:
+    stores = (node for node in facts.nodes if isinstance(node, ir.Store) and node.buffer.scope == "global")
+    return any(stores) or facts.has_call("own.store_pair")
 
 
 def _reads_constant_tensors(facts: Facts) -> bool:

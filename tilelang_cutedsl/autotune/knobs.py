@@ -6,9 +6,10 @@ bits, or be safe for some arguments only: the winner serves every later call.
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tilelang_cutedsl import options
@@ -31,21 +32,26 @@ def _register_usage_level(program: Program, artifact: Artifact) -> Sequence[str]
     return [f"-Xptxas=--register-usage-level={level}" for level in (0, 2, 10)]
 
 
-def _min_blocks_per_sm(program: Program, artifact: Artifact) -> Sequence[str]:
-    """Limit the registers so that more blocks are resident."""
+def _min_blocks_per_sm(program: Program, artifact: Artifact, factors: Sequence[float] = (1.1, 1.3)) -> Sequence[str]:
+    """Limit the registers so that more blocks are resident. Larger factors only bring spills."""
     threads = _summary(artifact).most_threads
     registers = max(kernel.registers for kernel in artifact.binary.kernels)
     if _is_register_count_fixed(program, artifact) or not threads or registers <= _FEWEST_REGISTERS:
         return ()
     resident = _REGISTERS_PER_SM // limits.registers_per_block(registers, threads)
     most = min(_THREADS_PER_SM // threads, _BLOCKS_PER_SM)
-    counts = {min(math.ceil(resident * factor), most) for factor in (1.1, 1.3, 1.6, 2)}
+    counts = {min(math.ceil(resident * factor), most) for factor in factors}
     return [f"-Xptxas=--minnctapersm={n},--override-directive-values" for n in sorted(counts) if n > resident]
 
 
 def _load_cache(program: Program, artifact: Artifact) -> Sequence[str]:
     """Data that is read once can be the first to leave the caches."""
     return ["-Xptxas=--def-load-cache=cs"] if _summary(artifact).reads_constant_tensors else ()
+
+
+def _store_cache(program: Program, artifact: Artifact) -> Sequence[str]:
+    """So can results."""
+    return ["-Xptxas=--def-store-cache=cs"] if _summary(artifact).stores_to_tensors else ()
 
 
 def _without(name: str) -> Knob:
@@ -58,19 +64,27 @@ def _values_of(setting: str, values: Sequence[object]) -> Knob:
 
 
 _PASS_KNOBS = {f"{each.name}.{knob.name}": knob.tried for each in PASSES for knob in each.knobs if knob.tried}
-_TUNED_PASSES = dict.fromkeys((*released.TRACES, *(each.name for each in PASSES if each.is_tuned)))
 KNOBS: dict[str, Knob] = {
     "register_usage_level": _register_usage_level,
     "min_blocks_per_sm": _min_blocks_per_sm,
     "load_cache": _load_cache,
-    **{name.replace("-", "_"): _without(name) for name in _TUNED_PASSES},
+    "store_cache": _store_cache,
+    **{each.name.replace("-", "_"): _without(each.name) for each in PASSES if each.is_tuned},
     **{re.sub("[-.]", "_", setting): _values_of(setting, values) for setting, values in _PASS_KNOBS.items()},
 }
+RELEASED: dict[str, Knob] = {
+    "register_usage_level": _register_usage_level,
+    "min_blocks_per_sm": functools.partial(_min_blocks_per_sm, factors=(1.1, 1.3, 1.6, 2)),
+    "load_cache": _load_cache,
+    **{name.replace("-", "_"): _without(name) for name in released.TRACES},
+}
+"""Those of the first release. A record's name covers its space, so that release's records are found with these."""
 
 
-def space_for(program: Program, artifact: Artifact) -> SearchSpace:
+def space_for(program: Program, artifact: Artifact, knobs: Mapping[str, Knob] | None = None) -> SearchSpace:
     """Its first config is the default build."""
-    choices = {name: knob(program, artifact) for name, knob in KNOBS.items()} if artifact.binary.kernels else {}
+    knobs = knobs or (KNOBS if artifact.summary else RELEASED)
+    choices = {name: knob(program, artifact) for name, knob in knobs.items()} if artifact.binary.kernels else {}
     return SearchSpace({name: [None, *flags] for name, flags in choices.items() if flags})
 
 

@@ -101,9 +101,8 @@ class Compilation:
     def artifact(self) -> Artifact:
         self.start()
         binary = self._build_own_source()
-        # Only ptxas knows whether a kernel does with the registers that a pass has left it.
-        while self.passes.undo_what_did_not_fit(binary.kernels):
-            self._forget("retiled", "module", "plan", "source")
+        while self._learn_from(binary):
+            self._forget("module", "plan", "source")
             binary = self.build(self.source)
         if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without_rewrites()):
             for each in self.passes.applied:
@@ -131,6 +130,8 @@ class Compilation:
         meant = {kernel.name for kernel in self.module.kernels if kernel.waits_at_entry}
         waiting = {each.name: waits_first(binary.cubin, each.symbol) for each in binary.kernels if each.name in meant}
         plan = host.with_symbols(plan, binary.kernels, waiting)
+        if self.module.kernels and all(kernel.is_self_contained for kernel in self.module.kernels):
+            plan["self_contained"] = all(waiting.values())
         return Artifact(self.module.host.name, self.options.arch, source, binary, plan, summary)
 
     def _read(self, lowered: lowering.Lowered) -> ir.Module:
@@ -151,6 +152,13 @@ class Compilation:
         rounds = [int(each) for each in rewritten.attrs.get(variants.ROUNDS, ())]
         before, after = self.passes.facts(written.kernels[0], written), Facts(module.kernels[0], module)
         return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)
+
+    def _learn_from(self, binary: Binary) -> bool:
+        """Whether to compile again. Only ptxas knows how many registers a kernel takes, and whether it spills."""
+        undone = self.passes.undo_what_did_not_fit(binary.kernels)
+        if not set(undone).isdisjoint(pipeline.RETILE):
+            self._forget("retiled")
+        return bool(undone) or self.passes.redo_what_can_gain(binary.kernels, self.module)
 
     def _may_move_fmas(self) -> bool:
         """Where the tile passes may run, `fixed-fma` makes the choice."""

@@ -39,6 +39,8 @@ class Kernel(Node):
     """The tile passes may move its guards, and it has floats whose product and sum could become an FMA."""
     waits_at_entry: bool = False
     """Its body starts only when the kernels before it have ended, even if it is launched sooner."""
+    is_self_contained: bool = False
+    """It touches only its arguments, and nothing else can tell when it runs."""
 
 
 @dataclass(frozen=True)

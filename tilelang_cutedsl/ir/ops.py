@@ -121,7 +121,9 @@ _enter(Traits((_READ,), None), "tl.any_of", "tl.all_of", "tl::Any", "tl::All", "
 _enter(Traits((_UPDATE,), None), "own.put")
 _enter(Traits((_READ,), None, has_state=True), "own.load_now")
 _enter(Traits((_WRITE,), None, has_state=True), "own.store_now")
-_enter(lambda call: Traits((_WRITE,), _bytes(call.args[2]), convergent=Scope.WARP, has_slow_path=True), "own.store_pair")
+_enter(
+    lambda call: Traits((_WRITE,), _bytes(call.args[2]), convergent=Scope.WARP, has_slow_path=True), "own.store_pair"
+)
 _enter(Traits((_NO,), None, has_state=True), "tl.prefetch_l1", "tl.prefetchu_l1", "tl.prefetch_l2")
 _enter(_copy, "tl.ptx_cp_async", "tirx.ptx_cp_async")
 _enter(_STATEFUL, "tirx.ptx_commit_group")

@@ -61,7 +61,13 @@ class _Printer:
             kernel,
             params,
             self._options(
-                kernel, "min_blocks_per_sm", "cluster", "manages_barriers", "has_movable_guards", "waits_at_entry"
+                kernel,
+                "min_blocks_per_sm",
+                "cluster",
+                "manages_barriers",
+                "has_movable_guards",
+                "waits_at_entry",
+                "is_self_contained",
             ),
         )
 

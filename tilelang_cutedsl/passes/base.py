@@ -46,6 +46,8 @@ class Pass:
     """It does not make every kernel faster, so TILELANG_CUTEDSL_TUNE tries the kernels that it changed without it."""
     undo_if: Callable[[KernelInfo], str | None] | None = None
     """Given what ptxas made of a kernel that this changed: the reason to compile it again without, if any."""
+    redo_if: Callable[[Facts, KernelInfo, Target], object] | None = None
+    """Given what ptxas made of any kernel: whether to compile it again, with that as `Context.built`."""
 
 
 def required(name: str, level: Level = Level.KERNEL) -> Callable[[Callable[[Any, Context], Any]], Pass]:
@@ -59,8 +61,14 @@ def optional(
     knobs: tuple[Knob[Any], ...] = (),
     is_tuned: bool = False,
     undo_if: Callable[[KernelInfo], str | None] | None = None,
+    redo_if: Callable[[Facts, KernelInfo, Target], object] | None = None,
 ) -> Callable[[Callable[[Any, Context], Any]], Pass]:
-    return lambda run: Pass(name, level, run, True, knobs, is_tuned, undo_if)
+    return lambda run: Pass(name, level, run, True, knobs, is_tuned, undo_if, redo_if)
+
+
+def spills(built: KernelInfo) -> str | None:
+    """An `undo_if`, for a pass that costs registers or takes some away."""
+    return f"with it the kernel has {built.local_bytes} bytes of stack" if built.local_bytes else None
 
 
 class Remark(NamedTuple):
@@ -85,6 +93,8 @@ class Context:
         self.target = target
         self.kernel = kernel
         """The name that remarks are filed under. A module's pass sets it as it goes."""
+        self.built: KernelInfo | None = None
+        """What ptxas made of the kernel, if a pass's `redo_if` has asked for another compile."""
         self.remarks: list[Remark] = []
         self.asked: list[Knob[Any]] = []
         self._name, self._knobs, self._facts_of = name, knobs, facts_of

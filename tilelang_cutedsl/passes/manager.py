@@ -27,6 +27,7 @@ class PassManager:
         """Of each pass's latest run."""
         self._undone: dict[Pass, Remark] = {}
         self._runs_optional = True
+        self._built: dict[str, KernelInfo] = {}
         self._facts: dict[str, Facts] = {}
         self.asked_knobs: dict[str, None] = {}
         """As `pass.knob`."""
@@ -55,15 +56,25 @@ class PassManager:
                 self._observer(each, subject)
         return subject
 
-    def undo_what_did_not_fit(self, built: Sequence[KernelInfo]) -> bool:
-        """Whether there was any such pass. The next run leaves it out."""
+    def undo_what_did_not_fit(self, built: Sequence[KernelInfo]) -> list[Pass]:
+        """Returns those passes. The next run leaves them out."""
         count = len(self._undone)
         for each in self.applied:
             changed = {remark.kernel for remark in self._remarks[each] if remark.outcome == "applied"}
             for info in built:
                 if each.undo_if and info.name in changed and (reason := each.undo_if(info)):
                     self._undone[each] = Remark(each.name, info.name, "undone", reason)
-        return len(self._undone) > count
+        return list(self._undone)[count:]
+
+    def redo_what_can_gain(self, built: Sequence[KernelInfo], module: ir.Module) -> bool:
+        """Whether a pass wants another run, now that ptxas has spoken. It gets one."""
+        if self._built or not self._runs_optional:
+            return False
+        asking = [each.redo_if for each in self._remarks if each.redo_if and each.name not in self._switches.off]
+        for info in built:
+            if any(asks(self.facts(module.kernel(info.name), module), info, self.target) for asks in asking):
+                self._built[info.name] = info
+        return bool(self._built)
 
     def undo(self, chosen: Pass, reason: str) -> None:
         self._undone[chosen] = Remark(chosen.name, self._remarks[chosen][0].kernel, "undone", reason)
@@ -89,6 +100,7 @@ class PassManager:
     def _run_once(self, chosen: Pass, subject: Any, kernel: str, module: Any) -> Any:
         knobs = self._switches.knobs[chosen.name]
         context = Context(chosen.name, kernel, self.target, knobs, lambda name: self.facts(module.kernel(name), module))
+        context.built = self._built.get(kernel)
         result = chosen.run(subject, context)
         self.asked_knobs |= dict.fromkeys(f"{chosen.name}.{knob.name}" for knob in context.asked)
         is_same = result.same_as(subject) if chosen.level is Level.TILE else result is subject

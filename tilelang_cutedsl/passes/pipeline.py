@@ -22,10 +22,13 @@ from tilelang_cutedsl.passes.legalize.subexpressions import name_subexpressions
 from tilelang_cutedsl.passes.legalize.unused import drop_unused
 from tilelang_cutedsl.passes.manager import Observer, PassManager
 from tilelang_cutedsl.passes.optimize.arithmetic.absolute_maxima import shorten_absolute_maxima
+from tilelang_cutedsl.passes.optimize.arithmetic.divisions import simplify_divisions
 from tilelang_cutedsl.passes.optimize.arithmetic.whole_words import widen_whole_words
 from tilelang_cutedsl.passes.optimize.launch.block_order import order_blocks
 from tilelang_cutedsl.passes.optimize.launch.block_packing import pack_small_blocks
 from tilelang_cutedsl.passes.optimize.launch.dependent_launch import wait_at_entry
+from tilelang_cutedsl.passes.optimize.launch.graph_branches import mark_self_contained
+from tilelang_cutedsl.passes.optimize.launch.occupancy import fit_another_block
 from tilelang_cutedsl.passes.optimize.memory.aliasing import promise_no_aliasing
 from tilelang_cutedsl.passes.optimize.memory.alignment import promise_alignment
 from tilelang_cutedsl.passes.optimize.memory.early_loads import load_early
@@ -119,8 +122,10 @@ LEGALIZE = (
 OPTIMIZE = (
     # The launch comes first: the others read the block's size, and take a wait in the body for writes from outside.
     wait_at_entry,
+    mark_self_contained,
     pack_small_blocks,
     fit_two_blocks,
+    fit_another_block,
     delay_products,  # before `stage-counters`, whose counters belong to one step
     count_stages,
     make_descriptors_uniform,
@@ -128,6 +133,7 @@ OPTIMIZE = (
     shorten_absolute_maxima,
     shorten_warp_argmax,
     widen_whole_words,
+    simplify_divisions,  # before `early-loads`, which moves no division
     promise_no_aliasing,
     promise_alignment,
     load_early,

@@ -18,6 +18,12 @@ Description = tuple[int, int, int, str, tuple[int, ...]] | tuple[int, int, int, 
 """A tensor's address, DLPack device type, device index, dtype, sizes followed by strides, and any export to hold."""
 
 
+def storage_of(tensor: Any) -> tuple[int, int]:
+    """Where it starts and ends."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+
+
 @dataclass(frozen=True)
 class Hooks:
     driver: str
@@ -34,6 +40,7 @@ class Hooks:
     """Takes sizes, strides and a dtype."""
     hold: Callable[[list[Any], int], None] = exports.hold
     """Takes a launch's exports and its device."""
+    storage: Callable[[Any], tuple[int, int]] = storage_of
 
 
 def describe(value: Any) -> Description | None:

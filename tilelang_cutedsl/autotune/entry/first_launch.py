@@ -1,10 +1,10 @@
-"""TILELANG_CUTEDSL_TUNE: a kernel's first launch searches the compiler's own choices, on its own arguments."""
+"""TILELANG_CUTEDSL_TUNE: a kernel's first launch at each size searches the compiler's own choices, on its arguments."""
 
 from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,24 +26,40 @@ def attach(kernel: CuTeDSLKernel) -> None:
 
 
 class FirstLaunch:
-    """Stands in for a kernel's launcher until there is a winner. Whatever goes wrong, the default build is right."""
+    """Stands in for a kernel's launcher, and steps aside once a kernel of fixed sizes has its winner.
+
+    Whatever goes wrong, the default build is right.
+    """
 
     def __init__(self, kernel: CuTeDSLKernel) -> None:
-        self._kernel = kernel
-        self._launch: Callable[..., Any] = kernel.torch_function
-        self._is_due = True
+        self._kernel, self._default = kernel, kernel.adapter.kernel
+        self._default_launch: Callable[..., Any] = kernel.torch_function
+        self._launches: dict[int, Callable[..., Any]] = {}
+        """By bucket."""
+        self._first_winner: Callable[..., Any] | None = None
+        inputs = [parameter for parameter in self._default.parameters if not parameter.output]
+        self._names = [parameter.name for parameter in inputs]
+        self._dynamic = [place for place, each in enumerate(inputs) if any(isinstance(n, str) for n in each.shape)]
         self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*args)
-        if self._is_due:
+        bucket = self._bucket(args)
+        if bucket not in self._launches:
             with self._lock:
-                if self._is_due:
-                    self._try_tuning(args)
-        return self._launch(*args)
+                if bucket not in self._launches:
+                    self._try_tuning(bucket, args)
+        return (self._launches.get(bucket) or self._first_winner or self._default_launch)(*args)
 
-    def _try_tuning(self, args: tuple[Any, ...]) -> None:
+    def _bucket(self, args: Sequence[Any]) -> int:
+        """It doubles with the first tensor of a dynamic size, which as a rule has a row for each token."""
+        for place in self._dynamic:
+            if place < len(args) and isinstance(args[place], torch.Tensor):
+                return int(args[place].numel() - 1).bit_length()
+        return 0
+
+    def _try_tuning(self, bucket: int, args: tuple[Any, ...]) -> None:
         if any(keys.is_tensor(value) and not value.numel() for value in args):
             return  # A call with no tokens says nothing about speed.
         task, winner = self._task(args), None
@@ -58,25 +74,30 @@ class FirstLaunch:
         except (ArgumentError, LaunchError, OSError, SetupError, TuningError, torch.OutOfMemoryError) as error:
             message = f"`{self._kernel.program.name}` keeps its default build, since tuning it failed: {error}"
             warnings.warn(message, BackendWarning, stacklevel=1)
-        kernel = self._kernel
+        kernel, launch = self._kernel, self._default_launch
         # Unless the default build ran too, nothing vouches for the winner's bits.
         if winner and any(trial.index == 0 and trial.ok for trial in winner.result.trials):
             kernel.use_adapter(Adapter(winner.program, winner.artifact))
             kernel.compiler_tuning = winner.result
-            self._launch = kernel.torch_function
-        kernel.launch_through(self._launch)
-        self._is_due = False
+            launch = kernel.torch_function
+            self._first_winner = self._first_winner or launch
+        elif options.strict():
+            launch = self._first_winner or launch
+        self._launches[bucket] = launch
+        kernel.launch_through(self if self._dynamic and task is not None else launch)
 
     def _recorded_by_an_earlier_release(self, task: Task) -> tuner.Winner | None:
-        tasks = (replace(task, code={"program": former.key}) for former in self._kernel.program.identity.former_keys())
-        return next(filter(None, map(tuner.recall, tasks)), None)
+        program = self._kernel.program
+        space = knobs.space_for(program, self._default.artifact, knobs.RELEASED)
+        former = [each.key for each in program.identity.former_keys()]
+        former += [program.key] * (space.identity() != task.space.identity())
+        return next(filter(None, (tuner.recall(replace(task, code={"program": k}, space=space)) for k in former)), None)
 
     def _task(self, args: tuple[Any, ...]) -> Task | None:
-        program, built = self._kernel.program, self._kernel.adapter.kernel
-        space = knobs.space_for(program, built.artifact)
+        program, artifact = self._kernel.program, self._default.artifact
+        space = knobs.space_for(program, artifact)
         if len(space) == 1:
             return None
-        names = [parameter.name for parameter in built.parameters if not parameter.output]
         return Task(
             name=program.name,
             arch=program.options.arch,
@@ -84,7 +105,7 @@ class FirstLaunch:
             space=space,
             settings=_SETTINGS,
             code={"program": program.key},
-            arguments={name: _roughly(value) for name, value in zip(names, args, strict=False)},
+            arguments={name: _roughly(value) for name, value in zip(self._names, args, strict=False)},
             prepare=lambda config: Candidate(knobs.applied(program, config), lambda: args),
             defends_default=True,
         )

@@ -113,12 +113,14 @@ def _operator(symbol: str, *, swap: bool = False) -> Callable[[Value, Operand], 
 class Value(cutedsl.Traced):
     """A scalar or a vector in registers."""
 
-    __slots__ = ("lanes", "raw", "terms", "type")
+    __slots__ = ("lanes", "number", "raw", "terms", "type")
 
     def __init__(self, raw: Any, type: Type, lanes: int = 1) -> None:
         self.raw, self.type, self.lanes = raw, type, lanes
         self.terms: tuple[Value, ...] = ()
         """The operands, if this is a signed sum, product or widening that an index may declare free of overflow."""
+        self.number: int | float | None = None
+        """What it was made from, if this is a constant."""
 
     @property
     def mlir(self) -> str:
@@ -210,7 +212,9 @@ def constant(value: int | float, type: Type, lanes: int = 1) -> Value:
         number = str((int(value) + half) % (2 * half) - half)
     mlir = type.mlir(lanes)
     literal = f"dense<{number}> : {mlir}" if lanes > 1 else number if type is boolean else f"{number} : {mlir}"
-    return Value(raw_constant(literal, mlir), type, lanes)
+    result = Value(raw_constant(literal, mlir), type, lanes)
+    result.number = value
+    return result
 
 
 def as_value(operand: Any) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilelang_cutedsl.device.core.trace import op
+from tilelang_cutedsl.device.core.trace import current, op
 from tilelang_cutedsl.device.core.values import (
     Operand,
     Type,
@@ -106,7 +106,15 @@ def select(condition: Value | bool, then: Operand, otherwise: Operand) -> Value:
     condition, (a, b) = boolean(condition), unify(then, otherwise)
     if condition.lanes > a.lanes or (condition.lanes > 1 and a.type.is_packed):
         return map_lanes(select, condition, broadcast(a, condition.lanes), broadcast(b, condition.lanes))
-    return Value(op("llvm.select", a.mlir, condition.raw, a.raw, b.raw), a.type, a.lanes)
+    raw = _as_one_condition(condition) if a.type.kind == "float" else condition.raw
+    return Value(op("llvm.select", a.mlir, raw, a.raw, b.raw), a.type, a.lanes)
+
+
+def _as_one_condition(condition: Value) -> object:
+    """LLVM would give each part of `a & b & c` a select of its own, where ptxas can chain the comparisons."""
+    if condition.lanes > 1 or not current().sm or getattr(condition.raw.owner, "name", None) != "llvm.select":
+        return condition.raw
+    return op("llvm.inline_asm", "i1", condition.raw, asm_string='"mov.pred $0, $1;"', constraints='"=b,b"')
 
 
 def reinterpret(value: Operand, type: Type, lanes: int | None = None) -> Value:

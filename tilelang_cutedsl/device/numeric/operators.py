@@ -19,11 +19,12 @@ from tilelang_cutedsl.device.core.values import (
     tf32,
     unify,
 )
-from tilelang_cutedsl.device.core.vectors import select
+from tilelang_cutedsl.device.core.vectors import from_words, select, words_of
 from tilelang_cutedsl.device.numeric import unflushed, wide_division
 from tilelang_cutedsl.device.numeric.unflushed import would_flush
 
 _NATIVE_FLOATS = ("f16", "bf16", "f32", "f64")
+_SHIFTS = ("llvm.shl", "llvm.lshr", "llvm.ashr")
 
 
 def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value) -> Value:
@@ -40,10 +41,31 @@ def _binary(signed: str, unsigned: str, floating: str | None, a: Value, b: Value
         raise TypeError(f"this operator needs integers, not {kind}")
     if would_flush(kind):
         return unflushed.instruction(name.removeprefix("llvm.f"), a, b)
+    if (
+        kind.bits == 8
+        and a.lanes in (2, 4, 8, 16)
+        and name in _SHIFTS
+        and isinstance(b.number, int)
+        and 0 <= b.number < 8
+    ):
+        return _shift_bytes(name, a, b.number)
     result = Value(op(name, a.mlir, a.raw, b.raw), kind, a.lanes)
     if kind.kind == "int" and name.startswith("arith."):
         result.terms = (a, b)
     return result
+
+
+def _shift_bytes(name: str, value: Value, count: int) -> Value:
+    """A word at a time. LLVM would take each byte out, widen it and put it back."""
+    each = 0x01010101
+
+    def shifted(word: Value) -> Value:
+        if name == "llvm.shl":
+            return word << count & (0xFF << count & 0xFF) * each
+        kept = word >> count & (0xFF >> count) * each
+        return kept if name == "llvm.lshr" else kept + (kept & (0x80 >> count) * each) * ((2 << count) - 2)
+
+    return from_words([*map(shifted, words_of(value))], value.type, value.lanes)
 
 
 def _compare(signed: int, unsigned: int, floating: int, a: Value, b: Value) -> Value:

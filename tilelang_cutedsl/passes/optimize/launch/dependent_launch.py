@@ -51,6 +51,4 @@ def _leading_wait(facts: Facts) -> ir.Stmt | None:
 def _obstacle(facts: Facts) -> str | None:
     if any(map(facts.has_call, (*_WAITS, *_TRIGGERS))):
         return "the kernel has a trigger of its own, or works before its own wait"
-    if facts.has_call("own.cuda_kernel"):
-        return "the kernel is CUDA source"
-    return "a cooperative grid needs the whole card" if any(launch.cooperative for launch in facts.launches) else None
+    return "the kernel is CUDA source" if facts.has_call("own.cuda_kernel") else None

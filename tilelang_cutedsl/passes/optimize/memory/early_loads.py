@@ -1,6 +1,7 @@
 """Start global loads together, where the branches between them would have each wait for memory in turn.
 
 Neither LLVM nor ptxas moves a load above a branch. An assertion is one, and IEEE division and square root hide one.
+A barrier holds loads back in the same way.
 
 Precondition: a load keeps its conditions, and nothing that it passes can change its address or what it reads. An
 assertion that moves with the loads passes no print.
@@ -15,11 +16,11 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.passes.base import Context, Knob, optional
 from tilelang_cutedsl.passes.optimize.memory.load_mover import LoadMover, can_be_passed, has_turns_to_batch, pinned
 
-MOST_BYTES = Knob("bytes", 128, range(513))
+MOST_BYTES = Knob("bytes", 128, range(513), tried=(512,))
 """That a thread holds in registers for a loop. Loads across statements are held for longer, and get a quarter."""
 
 
-@optional("early-loads", knobs=(MOST_BYTES,), is_tuned=True)
+@optional("early-loads", knobs=(MOST_BYTES,))
 def load_early(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     return ir.map_blocks(kernel, _Scheduler(kernel, context).block)
 
@@ -28,7 +29,10 @@ class _Scheduler:
     def __init__(self, kernel: ir.Kernel, context: Context) -> None:
         self._tensors = {param.var: param for param in kernel.params if param.var.scope == "global"}
         self._context, self._facts, self._effects = context, context.facts, context.facts.effects
-        self._room = context.value(MOST_BYTES)
+
+    @property
+    def _room(self) -> int:
+        return self._context.value(MOST_BYTES)
 
     def block(self, block: ir.Block) -> ir.Block:
         moved = (stmt for run in self._runs(block) for stmt in self._across_statements(run))
@@ -88,7 +92,8 @@ class _Scheduler:
 
     def _branches(self, stmt: ir.Stmt) -> bool:
         """An `if` with one side does not count: ptxas predicates those, and batches their loads itself."""
-        return any(op.has_slow_path for op in self._effects.of(stmt).ops) or any(
+        ops = self._effects.of(stmt).ops
+        return any(op.has_slow_path or op.convergent >= ir.Scope.BLOCK for op in ops) or any(
             (isinstance(node, ir.Binary) and node.op == "div" and node.dtype.is_float)
             or (isinstance(node, ir.If) and node.then and node.otherwise)
             for node in ir.walk(stmt)

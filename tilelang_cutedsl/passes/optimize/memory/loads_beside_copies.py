@@ -35,8 +35,10 @@ def overlap_loads_with_copies(kernel: ir.Kernel, context: Context) -> ir.Kernel:
             match stmt:
                 case ir.Bind(var=target) | ir.Store(buffer=ir.Var(scope="local" | "local.var") as target):
                     loads = pinned(stmt.value, tensors) is not stmt.value
-                    if not loads or not _waits(_until_use(body, position, {target}, facts)):
+                    if not loads or not _waits(passed := _until_use(body, position, {target}, facts)):
                         continue
+                    if isinstance(node, ir.Kernel) and not asynchrony.starts(passed, ir.Queue.COPY):
+                        continue  # No copy follows it, and ptxas may lift it to the earlier ones.
                     if (value := pinned(stmt.value, constant)) is stmt.value:
                         context.declined(f"`{target.name}` is loaded from a tensor that may change", stmt.location)
                     else:

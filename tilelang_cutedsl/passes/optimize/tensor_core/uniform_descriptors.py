@@ -11,14 +11,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.passes.base import Context, optional
+from tilelang_cutedsl.passes.base import Context, optional, spills
 from tilelang_cutedsl.support.dtypes import I32, U32
 
 _DESCRIPTORS = ("local.descriptor.wgmma", "local.descriptor.tcgen05_smem")
 _LANE_BITS = 5
 
 
-@optional("uniform-descriptors")
+@optional("uniform-descriptors", undo_if=spills)
 def make_descriptors_uniform(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     if not any(map(_takes_descriptors, context.facts.calls)) or (binding := context.facts.roles.thread) is None:
         return kernel

@@ -22,7 +22,7 @@ _LAZY = {"and": "&", "or": "|"}
 _EXPENSIVE = MOST_OPERATIONS.choices[-1] + 1
 
 
-@optional("predication", knobs=(MOST_OPERATIONS,), is_tuned=True)
+@optional("predication", knobs=(MOST_OPERATIONS,))
 def predicate_short_branches(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     most, costs = context.value(MOST_OPERATIONS), _Costs(context.facts)
 
