@@ -35,7 +35,7 @@ _PREFIX = "TILELANG_CUTEDSL_"
 _PATH_VARIABLES = tuple(_PREFIX + name for name in ("BUNDLE", "EDIT", "RECORD", "REPORT", "TUNINGS"))
 VARIABLES = (
     *_PATH_VARIABLES,
-    *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "EXCLUDE", "FORCE")),
+    *(_PREFIX + name for name in ("ARCH", "CACHE_MB", "DISABLE", "EXCLUDE", "FORCE", "LINE_INFO")),
     *(_PREFIX + name for name in ("STRICT", "TUNE", "VERIFY", "WORKERS")),
 )
 
@@ -92,9 +92,9 @@ def flag_without(optimisation: str) -> str:
 
 
 def flags_from_environment() -> list[str]:
-    """What TILELANG_CUTEDSL_DISABLE switches off for every kernel. As flags, it is part of each kernel's key."""
+    """What TILELANG_CUTEDSL_DISABLE and _LINE_INFO ask of every kernel. As flags, it is part of each kernel's key."""
     names = re.findall(r"[^\s,;:]+", variables.text("TILELANG_CUTEDSL_DISABLE").lower().replace("_", "-"))
-    return [flag_without(name) for name in sorted(set(names))]
+    return [*map(flag_without, sorted(set(names))), *["-lineinfo"] * variables.switch("TILELANG_CUTEDSL_LINE_INFO")]
 
 
 def _flags(flags: Iterable[str] | str | None) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning"
 
 SWITCHES = {
     "TILELANG_CUTEDSL_FORCE": options.force,
+    "TILELANG_CUTEDSL_LINE_INFO": lambda: "-lineinfo" in options.flags_from_environment(),
     "TILELANG_CUTEDSL_STRICT": options.strict,
     "TILELANG_CUTEDSL_TUNE": options.tune_everything,
     "TILELANG_CUTEDSL_VERIFY": lambda: options.verify() == "raise",

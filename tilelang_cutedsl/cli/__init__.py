@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tilelang_cutedsl import options
-from tilelang_cutedsl.cli import bundles, caches, doctor, inspection, report
+from tilelang_cutedsl.cli import bundles, caches, doctor, inspection, profile, report
 from tilelang_cutedsl.errors import Error
 
 
@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("doctor", help="check the installation and say how to fix it").set_defaults(run=doctor.run)
     _add_inspect(commands.add_parser("inspect", help="run a script and save every stage of its kernels"))
+    _add_profile(commands.add_parser("profile", help="run a script and show where its kernels' time goes"))
     _add_bundle(commands.add_parser("bundle", help="put a workload's kernels in one file"))
     _add_cache(commands.add_parser("cache", help="show, shrink or empty the kernel cache"))
     _add_report(commands.add_parser("report", help="list a run's kernels, with backend, origin and compile time"))
@@ -40,9 +41,14 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-k", "--kernel", default="", metavar="TEXT", help="only kernels with TEXT in their name")
     parser.add_argument("--no-cuda", dest="compare", action="store_false", help="skip the CUDA backend's build")
     _add_arch(parser)
-    parser.add_argument("script", type=_path)
-    parser.add_argument("script_arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's arguments")
+    _add_script(parser)
     parser.set_defaults(run=inspection.run)
+
+
+def _add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=_path, default=Path("profile"), help="folder (default: profile)")
+    _add_script(parser)
+    parser.set_defaults(run=profile.run)
 
 
 def _add_bundle(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +82,11 @@ def _add_cache(parser: argparse.ArgumentParser) -> None:
 def _add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=_path, nargs="?", help="the file that TILELANG_CUTEDSL_REPORT named in the run")
     parser.set_defaults(run=report.show)
+
+
+def _add_script(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("script", type=_path)
+    parser.add_argument("script_arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's arguments")
 
 
 def _add_arch(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,8 @@ from tilelang_cutedsl.runtime import _launcher, hooks
 from tilelang_cutedsl.runtime.signature import Parameter, read_parameters
 
 calling_directly = _launcher.calling_directly
+watcher: Callable[[Kernel, Callable[..., Any]], Callable[..., Any]] | None = None
+"""In a profiled run: given each new kernel and its launcher, it returns what to call instead."""
 
 
 def traceable_call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,7 +37,7 @@ class Kernel:
     def __init__(self, artifact: Artifact) -> None:
         self.artifact = artifact
         launcher = _launcher.Launcher(dict(artifact.plan), artifact.binary.cubin, artifact.arch, hooks.connect)
-        self.launch: Callable[..., Any] = launcher
+        self.launch: Callable[..., Any] = watcher(self, launcher) if watcher else launcher
         """The native callable behind `__call__`."""
 
     torch_function = property(operator.attrgetter("launch"))
