@@ -1,4 +1,4 @@
-"""The kernels around an MoE layer's GEMMs, from TileKernels 1.0.0, chained in a CUDA graph as a server runs them.
+"""A layer's small kernels, chained in a CUDA graph as a server runs them.
 
 The exit status is 1 if the builds' results differ.
 """
@@ -26,7 +26,12 @@ from benchmarks.suite.catalog import SUITES
 TOKENS = (1, 16, 128, 1024, 4096)
 WIDTH, EXPERTS, CHOSEN, PADDING, GROUP = 4096, 64, 8, 16, 128
 LAYERS, REPLAYS = 16, 21
-BUILDS = {"cuda": ("cuda", ""), "ours": ("ours", ""), "ours, no overlap": ("ours", "dependent-launch")}
+BUILDS = {
+    "cuda": ("cuda", ""),
+    "ours": ("ours", ""),
+    "ours, no branches": ("ours", "graph-branches"),
+    "ours, no overlap": ("ours", "dependent-launch"),
+}
 """The backend of each, and the rewrites that it leaves out."""
 
 
@@ -39,7 +44,8 @@ _graphs: dict[int, tuple[Any, Any, Callable[..., Any]]] = {}
 """In a worker: each graph with its result, and the function that holds its inputs."""
 
 
-def _layer(tokens: int) -> Callable[[Any], Any]:
+def _moe_layer(tokens: int) -> tuple[Callable[[Any], Any], Any]:
+    """The kernels around an MoE layer's GEMMs, and a first input."""
     import torch
     from tile_kernels import moe, quant
 
@@ -54,19 +60,47 @@ def _layer(tokens: int) -> Callable[[Any], Any]:
         quant.per_token_cast(activations, "e4m3", GROUP)
         return moe.reduce_fused(quant.per_token_cast_back(sent, "bf16", GROUP), shares, mapping[3])
 
-    return run
+    return run, torch.randn(tokens, WIDTH).bfloat16().cuda()
 
 
-def _capture(variables: dict[str, str], source: Path) -> None:
+def _hyper_connection_layer(tokens: int) -> tuple[Callable[[Any], Any], Any]:
+    """Mixes the residual streams into one, multiplies that twice in torch, and mixes the result back."""
+    import torch
+
+    from benchmarks.stacks import hyper_connections as hc
+    from benchmarks.stacks.common import randn
+    from benchmarks.stacks.vllm.test_mhc import kernels
+
+    given, gain = hc.pre_inputs(tokens, WIDTH), randn(WIDTH)
+    down, up = randn(WIDTH, 512, scale=WIDTH**-0.5), randn(512, WIDTH, scale=0.01)
+
+    def run(streams: Any) -> Any:
+        shapes = (1, tokens, hc.MIXES), (1, tokens), (tokens, hc.STREAMS), (tokens, hc.STREAMS**2)
+        products, squares, post, comb = (torch.empty(shape, device="cuda") for shape in shapes)
+        mixed, result = streams.new_empty(tokens, WIDTH), torch.empty_like(streams)
+        kernels._HC_PRENORM_GEMM_TILELANG_KERNEL(streams.flatten(1), given.weight, products, squares, WIDTH, hc.STREAMS)
+        tensors = products, squares, given.scale, given.base, streams, post, comb, mixed
+        kernels._MHC_PRE_BIG_FUSE_TILELANG_KERNEL(*tensors, *hc.Constants(), norm_weight=gain, norm_eps=hc.NORM_EPSILON)
+        comb = comb.view(tokens, hc.STREAMS, hc.STREAMS)
+        kernels._MHC_POST_TILELANG_KERNEL(comb, streams, post, mixed @ down @ up, result, hc.STREAMS, WIDTH)
+        return result
+
+    return run, given.residual
+
+
+LAYERS_OF = {"tk1": _moe_layer, "vllm": _hyper_connection_layer}
+
+
+def _capture(variables: dict[str, str], suite: str, source: Path) -> None:
     os.environ.clear()
-    os.environ.update(variables)
+    os.environ.update(variables, SUITE_SOURCE=str(source))
     sys.path.insert(0, str(source))
-    sys.modules.update({old: importlib.import_module(new) for old, new in SUITES["tk1"].aliases.items()})
+    sys.modules.update({old: importlib.import_module(new) for old, new in SUITES[suite].aliases.items()})
     import torch
 
     for tokens in TOKENS:
         torch.manual_seed(tokens)
-        layer, graph, first = _layer(tokens), torch.cuda.CUDAGraph(), torch.randn(tokens, WIDTH).bfloat16().cuda()
+        (layer, first), graph = LAYERS_OF[suite](tokens), torch.cuda.CUDAGraph()
         layer(hidden := first)
         with torch.cuda.graph(graph):
             for _ in range(LAYERS):
@@ -89,14 +123,16 @@ def _time(tokens: int) -> Timing:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.decode", description=__doc__)
     parser.add_argument("--sources", type=Path, default=sources.DEFAULT_FOLDER, metavar="DIR")
-    source = sources.fetch("tk1", parser.parse_args().sources)
+    parser.add_argument("suite", nargs="?", choices=LAYERS_OF, default="tk1", help="whose kernels (default: tk1)")
+    arguments = parser.parse_args()
+    source = sources.fetch(arguments.suite, arguments.sources)
     backends.prefer_the_installed_plugin()
     with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
         workers, captures = {}, []
         for name, (backend, left_out) in BUILDS.items():
             workers[name] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             variables = {**backends.environment(backend, Path(cache)), "TILELANG_CUTEDSL_DISABLE": left_out}
-            captures.append(workers[name].submit(_capture, variables, source))
+            captures.append(workers[name].submit(_capture, variables, arguments.suite, source))
         for capture in captures:
             capture.result()
         # Two passes, in opposite orders.

@@ -60,6 +60,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if name == "bench":
             add("--repeats", type=int, default=1, help="timing passes; 0 only checks that the cases run")
             add("--timer", choices=("cupti", "events"), default="cupti")
+            add("--own-timer", action="store_true", help="while they compile, let the cases run their own timer too")
+            add("--tokens", type=_positive, metavar="N", help="in place of TileKernels' own numbers of tokens")
             add("--tune", action="store_true", help="then time each function's first case with TILELANG_CUTEDSL_TUNE=1")
     return parser.parse_args(argv)
 
@@ -80,7 +82,8 @@ def _pattern(text: str) -> str:
 def select(groups: Sequence[Group], arguments: argparse.Namespace) -> dict[Group, Selection]:
     common = Selection(False, arguments.sample, arguments.seed, arguments.match)
     # A compared suite's tests are its benchmarks.
-    timed = dataclasses.replace(common, benchmarks=arguments.command != "test")
+    tokens = getattr(arguments, "tokens", None)
+    timed = dataclasses.replace(common, benchmarks=arguments.command != "test", tokens=tokens)
     chosen = {group: common if group.suite.compared else timed for group in groups}
     if arguments.failures_of is None:
         return chosen
@@ -125,7 +128,7 @@ def run_phases(runner: Runner, selections: dict[Group, Selection], arguments: ar
         for backend in arguments.backend:
             runner.run_together(selections, Phase("published", "published"), [backend])
     else:
-        runner.run_together(selections, Phase("compile"), arguments.backend)
+        runner.run_together(selections, Phase("compile", "own" if arguments.own_timer else "once"), arguments.backend)
         for repeat in range(arguments.repeats):
             if repeat == 0 and not all(group.suite.compared for group in selections):
                 runner.measure_copy_rate()

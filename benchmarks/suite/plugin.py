@@ -78,7 +78,7 @@ class Plugin:
         return True
 
     def run(self, case: str, timing: str) -> Record:
-        """Run a case. `timing` is "once", "published" or a method of `timer.measure`."""
+        """Run a case. `timing` is "once", "own", "published" or a method of `timer.measure`."""
         seed = case_seed(case, self._selection.seed)
         random.seed(seed)
         numpy.random.seed(seed)
@@ -135,6 +135,8 @@ class Plugin:
             return 1.0  # the caller divides by it; nothing records it
         if self._timing == "published":
             timing: Record = {"us": suites_timer(call, **{**overrides, "backend": "event"}), "method": "published"}
+        elif self._timing == "own":
+            timing = {"us": suites_timer(call, **overrides), "method": "own"}
         else:
             timing = timer.measure(call, self._timing)
         self._result.setdefault("timings", []).append(timing)

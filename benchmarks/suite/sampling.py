@@ -26,6 +26,8 @@ class Selection:
     pattern: str = ""
     only: frozenset[str] | None = None
     """Cases, or whole files, to take and no others."""
+    tokens: int | None = None
+    """In place of the suite's own numbers of tokens."""
 
     def choose(self, candidates: Sequence[Candidate]) -> list[str]:
         """One function's cases in running order. A smaller sample is the start of a larger one."""

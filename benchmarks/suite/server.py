@@ -7,6 +7,7 @@ import faulthandler
 import functools
 import gc
 import importlib
+import inspect
 import os
 import pkgutil
 import signal
@@ -111,6 +112,8 @@ class Server:
         """Collect a group, reply, and go on serving from inside pytest's session."""
         gc.disable()  # collecting makes millions of objects, and little garbage
         _adapt_to(group, selection.benchmarks, as_is)
+        if selection.tokens and group.suite.token_counts:
+            _fix_token_counts(group.suite.token_counts, selection.tokens)
         self._recorder = Recorder(self._note, keep_in)
         self._recorder.install(backend)
         if backend == "ours":
@@ -150,7 +153,7 @@ class Server:
         self._recorder.start_case()
         self._cuda_text.was_read = False
         run = functools.partial(self._plugin.run, case, timing)
-        result = run() if self._launches is None else self._launches.watch(run, timing)
+        result = run() if self._launches is None else self._launches.watch(run, "once" if timing == "own" else timing)
         may_be_text = self._launches is None and (self._cuda_text.was_read or "about" in result)
         if result["outcome"] == "failed" and may_be_text and not result.get("fault"):
             result = self._run_past_the_text(case, timing, result)
@@ -191,6 +194,18 @@ def _adapt_to(group: Group, benchmarks: bool, as_is: bool) -> None:
         sys.modules.setdefault(old, importlib.import_module(new))
     if group.suite.eager and not as_is:
         torch.compile = _leaving_eager(torch.compile, group.suite.eager)
+
+
+def _fix_token_counts(name: str, tokens: int) -> None:
+    original = pkgutil.resolve_name(name)
+
+    def counts(*args: Any, **kwargs: Any) -> list[int]:
+        alignment = inspect.signature(original).bind(*args, **kwargs).arguments.get("alignment", 1)
+        return [-(-tokens // alignment) * alignment]
+
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get(original.__name__) is original:
+            setattr(module, original.__name__, counts)
 
 
 def _leaving_eager(compile_function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
