@@ -36,6 +36,10 @@ class Target:
         return _SHARED_KIB_PER_SM.get(self.sm, _LEAST_SHARED_KIB) << 10
 
     @property
+    def threads_per_sm(self) -> int:
+        return 2048 if self.sm in (80, 90, 100, 103) else 1536
+
+    @property
     def widest_access(self) -> int:
         """Bytes that one thread's load or store of global memory can need aligned."""
         return 32 if self.sm >= 100 else 16

@@ -40,6 +40,8 @@ class Origins:
                     self._tensor_maps[stmt.var] = address
                 case ir.Bind(value=ir.Call(op="own.workspace")):
                     roots.append(stmt.var)
+        self._roots = set(roots)
+        self._values = {stmt.var: stmt.value for stmt in assignments if isinstance(stmt, ir.Bind)}
         self._sources: dict[ir.Node, set[ir.Var]] = defaultdict(set, {root: {root} for root in roots})
         is_growing = True
         while is_growing:  # a loop may carry a value back up
@@ -56,6 +58,13 @@ class Origins:
 
     def of(self, value: ir.Expr) -> set[ir.Var]:
         return self._of(self.address(value))
+
+    def is_whole(self, value: ir.Expr) -> bool:
+        """Whether it is a tensor or a workspace as given, and no address that was worked out."""
+        value = self.address(value)
+        if isinstance(value, ir.Select):
+            return self.is_whole(value.then) and self.is_whole(value.otherwise)
+        return value in self._roots or (value in self._values and self.is_whole(self._values[value]))
 
     def _of(self, *values: ir.Expr) -> set[ir.Var]:
         return set().union(*(self._sources.get(node, ()) for value in values for node in ir.walk(value)))

@@ -86,6 +86,8 @@ class Traits:
     awaits: Queue | None = None
     releases: bool = False
     """It tells other threads that they may overwrite what this one has read."""
+    publishes: bool = False
+    """Another kernel may act on it: a trigger, or the fence that a program puts between its data and a flag."""
     is_opaque: bool = False
     """It is code that the linker joins in, or an op that the table lacks."""
 

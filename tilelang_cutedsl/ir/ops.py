@@ -198,10 +198,12 @@ _enter(_barrier(Scope.BLOCK), *_spelt("__syncthreads_{0} tl.syncthreads_{0}", ("
 _enter(_barrier(Scope.BLOCK), "tl.named_barrier_arrive", "tl::__named_barrier_arrive")
 _enter(_barrier(Scope.CLUSTER), *_spelt("tl.cluster_{0} tl::cluster_{0}", ("arrive", "arrive_relaxed", "wait", "sync")))
 _enter(_barrier(Scope.GRID), "tl.sync_grid")
-_enter(Traits(has_state=True, orders=Scope.GRID), *_spelt("__threadfence{}", ("_block", "_cluster", "")))
+_enter(
+    Traits(has_state=True, orders=Scope.GRID, publishes=True), *_spelt("__threadfence{}", ("_block", "_cluster", ""))
+)
 _enter(Traits(has_state=True, orders=Scope.SYSTEM), "__threadfence_system")
 _enter(Traits(has_state=True, orders=Scope.STREAM, may_stall=True), "tl.pdl_sync", "cudaGridDependencySynchronize")
-_enter(_STATEFUL, "tl.pdl_trigger", "cudaTriggerProgrammaticLaunchCompletion")
+_enter(Traits(has_state=True, publishes=True), "tl.pdl_trigger", "cudaTriggerProgrammaticLaunchCompletion")
 _enter(Traits(sees_block_shape=True), *_spelt("tl.get_{}", ("lane_idx", "warp_idx", "warp_idx_sync", "warp_group_idx")))
 _enter(
     Traits(sees_block_shape=True), "tl.block_rank_in_cluster", "tl::block_rank_in_cluster", "own.swizzled_block_index"

@@ -1,7 +1,7 @@
 """Mark the kernels that a CUDA graph may run beside their neighbours, when the launcher finds no memory in conflict.
 
 Precondition: the kernel reaches no memory but its arguments', and nothing outside it can tell when it runs. So it has
-no atomic on a tensor, no loop that may be watching one, no clock and no print.
+no fence or trigger, no atomic on a tensor, no loop that may be watching one, no clock and no print.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ def _obstacle(facts: Facts) -> str | None:
     for call in facts.calls:
         traits = ir.traits(call)
         reads_a_clock = traits.may_stall and traits.convergent is ir.Scope.THREAD and not traits.uses
-        if traits.is_opaque or traits.prints or traits.orders >= ir.Scope.STREAM or reads_a_clock:
+        if traits.is_opaque or traits.prints or traits.publishes or traits.orders >= ir.Scope.STREAM or reads_a_clock:
             return f"`{call.op}` may depend on when the kernel runs"
     origins = Origins(facts.host)
     pointers = (arg for launch in facts.launches for arg in launch.args if is_pointer(arg))
-    if treats_addresses_as_numbers(facts) or not all(map(origins.of, pointers)):
+    if treats_addresses_as_numbers(facts) or not all(map(origins.is_whole, pointers)):
         return "it turns numbers into addresses, or addresses into numbers"
     for access in facts.aliases.accesses:
         traits = ir.traits(access.node) if isinstance(access.node, ir.Call) else ir.Traits()
@@ -41,10 +41,14 @@ def _obstacle(facts: Facts) -> str | None:
             return "it may reach memory that is no argument"
         if traits.orders >= ir.Scope.GRID and _is_outside(access.buffer):
             return f"an atomic on `{access.buffer.name}` may be a signal"
-    loops = (node for node in facts.nodes if isinstance(node, ir.While))
-    if any(any(map(_is_outside, facts.effects.of(loop).reads)) for loop in loops):
-        return "a `while` loop may be waiting for a tensor to change"
+    if any(any(map(_is_outside, facts.effects.of(loop).reads)) for loop in filter(_ends_on_a_condition, facts.nodes)):
+        return "a loop may be waiting for a tensor to change"
     return None
+
+
+def _ends_on_a_condition(node: ir.Node) -> bool:
+    jumps = (each for each in ir.statements(node) if isinstance(each, ir.Jump) and each.kind != "continue")
+    return isinstance(node, ir.While) or (isinstance(node, ir.For) and any(jumps))
 
 
 def _is_outside(buffer: ir.Var) -> bool:

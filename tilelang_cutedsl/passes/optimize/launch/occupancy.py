@@ -44,7 +44,8 @@ def _blocks_within_reach(facts: Facts, built: KernelInfo, target: Target) -> int
         return None
     shared = geometry.shared_bytes + built.static_shared_bytes + target.reserved_shared_bytes
     is_needed = math.prod(extent or target.most_blocks for extent in geometry.grid) > (blocks - 1) * target.sms
-    return blocks if is_needed and blocks * shared <= target.shared_bytes_per_sm else None
+    fits = blocks * shared <= target.shared_bytes_per_sm and blocks * warps * WARP <= target.threads_per_sm
+    return blocks if is_needed and fits else None
 
 
 @optional("occupancy", knobs=(HAS_BOUND,), is_tuned=True, redo_if=_blocks_within_reach, undo_if=spills)
