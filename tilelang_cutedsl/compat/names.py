@@ -115,7 +115,7 @@ _TILELANG_USED: Names = {
         "JITKernel.update_tuner_result(self, latency, config, ref_latency)",
         *(f"JITKernel.{name}" for name in ("adapter", "torch_function", "resource_usage", "export_library")),
     ],
-    "tilelang.layout": ["make_swizzled_layout(buffer)"],
+    "tilelang.layout": ["Layout.get_forward_vars(self)", "make_swizzled_layout(buffer)"],
     "tilelang.language": ["access_ptr(base, access_type)", "call_extern(dtype, func_name)"],
     "tilelang.language.eager": [
         *(f"JITFunc.{name}" for name in ("orig_func", "p1_cache", "signature", "tensor_args")),

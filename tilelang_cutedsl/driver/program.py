@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from tilelang_cutedsl.compat.tilelang import saved_programs
 from tilelang_cutedsl.compat.tvm import tvm
 from tilelang_cutedsl.driver.identity import Identity
 from tilelang_cutedsl.options import CompileOptions
@@ -47,7 +48,7 @@ class Program:
     def from_json(cls, text: str) -> Program:
         data = json.loads(text)
         options = CompileOptions.create(data["arch"], data["pass_configs"], data["compile_flags"])
-        return cls(deep_stack.run(lambda: tvm.ir.load_json(data["func"])), options, tuple(data["out_idx"]))
+        return cls(deep_stack.run(lambda: saved_programs.load(data["func"])), options, tuple(data["out_idx"]))
 
     def _settings(self) -> dict[str, Any]:
         return {
