@@ -18,6 +18,7 @@ def kernel(X: T.Tensor((8, 32), "{dtype}"), Y: T.Tensor((8, 32), "{dtype}"), n: 
 """
 EACH_OPERATION = ("Y[0, t] = X[0, t] * X[1, t] + X[2, t]", "Y[1, t] = X[3, t] * X[4, t]", "Y[2, t] = X[5, t] + X[6, t]")
 PRODUCT = "kept[0] = X[0, t] * X[1, t]"
+SUM = f"{PRODUCT} + X[2, t]"
 
 
 def kernel(*lines, dtype="float32"):
@@ -48,6 +49,9 @@ def test_an_fma_for_a_product_and_a_sum_shows_and_more_of_everything_does_not(dt
         ((PRODUCT, "if t < n:", "    Y[1, t] = X[3, t]", "Y[0, t] = kept[0] + X[2, t]"), True),
         ((PRODUCT, "Y[0, t] = kept[0] + T.if_then_else(t < n, X[2, t], 0)"), True),
         ((PRODUCT, "kept[n & 1] = X[3, t]", "Y[0, t] = kept[0] + X[2, t]"), True),
+        ((SUM, "if t < n:", "    Y[0, t] = kept[0]"), True),
+        ((SUM, "kept[1] = kept[0] - 1", "if t < n:", "    T.thread_return()", "Y[0, t] = kept[1]"), True),
+        (("if t < n:", f"    {SUM}", "    Y[0, t] = kept[0]"), False),
         (("Y[0, t] = X[2, t] / X[3, t] - X[0, t] * X[1, t]",), True),
         (("Y[0, t] = X[0, t] * X[1, t]", "Y[1, t] = Y[0, t] + X[2, t]"), True),
     ],

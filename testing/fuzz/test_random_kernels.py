@@ -19,7 +19,7 @@ OUT_OF_REACH |= {"occupancy"}
 """The writer has no tensor-core ops and no 4-bit types, and ptxas does not run. `testing/gpu` has such kernels."""
 SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
-PARTED_SUMS = (771, 1020, 1494, 2320, 3138, 3944, 5292, 5380)
+PARTED_SUMS = (702, 771, 1020, 1080, 1494, 2320, 3138, 3944, 5292, 5380)
 """Seeds whose FMAs the other rewrites move, through a branch, a division's slow path or the stack."""
 
 

@@ -1,7 +1,8 @@
 """The branches that decide whether a float product and a sum become one FMA, which rounds once.
 
 LLVM and ptxas choose by the blocks that the two are in. So a branch has a say if it holds the sum, or if it begins or
-ends between the two. A value is followed through names, and through arrays and tensors as wholes.
+ends between the two. LLVM may also move the sum alone down to its uses, past a branch. A value is followed through
+names, and through arrays and tensors as wholes.
 """
 
 from __future__ import annotations
@@ -21,7 +22,10 @@ class Fusion:
     def __init__(self, kernel: ir.Kernel, loops: Loops) -> None:
         self.deciding_branches: set[ir.If] = set()
         self.has_parted_sum = False
-        """A branch or memory lies between a product and its sum, so any change to the code may change the choice."""
+        """A branch or memory may lie between a product and its sum, so any change to the code may change the choice."""
+        self._sums: dict[ir.Var, int] = {}
+        """Of each name that depends on a sum of a product: how many edges of `if`s came before that sum."""
+        self._if_edges = self._sum_count = 0
         self._ages: dict[ir.Var, _Age] = {}
         self._edges = self._loads = 0
         self._undecided: list[tuple[int, ir.If]] = []
@@ -35,7 +39,9 @@ class Fusion:
 
     def _follow(self, block: ir.Block, is_repeat: bool) -> None:
         for stmt in block:
+            sum_count = self._sum_count
             age = _oldest(*map(self._age, ir.operands(stmt)))
+            self._follow_sums(stmt, has_sum=self._sum_count > sum_count)
             if isinstance(stmt, (ir.Bind, ir.Alloc)):
                 self._ages[stmt.var] = age
             elif isinstance(stmt, ir.Store):
@@ -53,6 +59,20 @@ class Fusion:
                     self._edges += self._edges > edges  # LLVM may move a step's first sum below its branches.
                     self._follow(stmt.body, is_repeat=True)
 
+    def _follow_sums(self, stmt: ir.Stmt, has_sum: bool) -> None:
+        nodes = [node for value in ir.operands(stmt) for node in ir.walk(value)]
+        names = (node.buffer if isinstance(node, ir.Load) else node for node in nodes)
+        edges = _oldest(*(self._sums.get(name) for name in names if isinstance(name, ir.Var)))
+        self.has_parted_sum |= edges is not None and edges < self._if_edges
+        # Nothing moves a call that threads make together, so a sum that feeds one stays above it.
+        is_held = any(isinstance(node, ir.Call) and ir.traits(node).convergent != ir.Scope.THREAD for node in nodes)
+        if not isinstance(stmt, (ir.Bind, ir.Alloc, ir.Store)) or is_held or not (has_sum or edges is not None):
+            return
+        if not isinstance(stmt, ir.Store):
+            self._sums[stmt.var] = self._if_edges
+        elif is_private(stmt.buffer):
+            self._sums.setdefault(stmt.buffer, self._if_edges)
+
     def _store(self, buffer: ir.Var, age: _Age) -> None:
         if age is not None and (buffer.scope == "global" or buffer in self._indexed):
             self._ages[buffer] = _IN_MEMORY
@@ -62,6 +82,7 @@ class Fusion:
     def _pass_edge(self, branch: ir.If) -> None:
         self._undecided.append((self._edges, branch))
         self._edges += 1
+        self._if_edges += 1
 
     def _age(self, value: ir.Node) -> _Age:
         edges, loads = self._edges, self._loads
@@ -80,6 +101,7 @@ class Fusion:
             # LLVM may evaluate a product before the other operand's branches, on whichever side it stands.
             multiplies = any(isinstance(each, ir.Binary) and each.op == "*" for each in ir.children(value))
             self.has_parted_sum |= min(age, edges if multiplies else age) < self._edges
+            self._sum_count += 1
             self.deciding_branches.update(self._open)
             while self._undecided and self._undecided[-1][0] >= age:
                 self.deciding_branches.add(self._undecided.pop()[1])
