@@ -9,7 +9,7 @@ from tilelang_cutedsl.cli import main, profile
 from tilelang_cutedsl.cli.profile.rows import CALL, FACTS, TRACE, Card, occupancy, rows_of
 from tilelang_cutedsl.toolchain.sass import disassemble
 
-CARD = Card("A card", 132, 2048, 65536, 233472, copy_rate=3000.0, floor_us=1.0)
+CARD = Card("A card", 132, 2048, 233472, copy_rate=3000.0, floor_us=1.0)
 SCRIPT = """\
 import sys
 import tilelang, tilelang.language as T, torch

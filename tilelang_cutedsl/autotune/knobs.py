@@ -14,14 +14,14 @@ from dataclasses import replace
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Artifact, Summary
-from tilelang_cutedsl.autotune import limits, released
+from tilelang_cutedsl.autotune import released
 from tilelang_cutedsl.autotune.space import Config, SearchSpace
 from tilelang_cutedsl.driver.program import Program
 from tilelang_cutedsl.passes.pipeline import PASSES
+from tilelang_cutedsl.target import BLOCKS_PER_SM, REGISTERS_PER_SM, Target, registers_per_block
 
 Knob = Callable[[Program, Artifact], Sequence[str]]
 
-_REGISTERS_PER_SM, _THREADS_PER_SM, _BLOCKS_PER_SM = 65536, 2048, 32
 _FEWEST_REGISTERS = 32
 """With this many, every thread that an SM can hold has its registers."""
 
@@ -32,14 +32,16 @@ def _register_usage_level(program: Program, artifact: Artifact) -> Sequence[str]
     return [f"-Xptxas=--register-usage-level={level}" for level in (0, 2, 10)]
 
 
-def _min_blocks_per_sm(program: Program, artifact: Artifact, factors: Sequence[float] = (1.1, 1.3)) -> Sequence[str]:
+def _min_blocks_per_sm(
+    program: Program, artifact: Artifact, factors: Sequence[float] = (1.1, 1.3), threads_per_sm: int | None = None
+) -> Sequence[str]:
     """Limit the registers so that more blocks are resident. Larger factors only bring spills."""
     threads = _summary(artifact).most_threads
     registers = max(kernel.registers for kernel in artifact.binary.kernels)
     if _is_register_count_fixed(program, artifact) or not threads or registers <= _FEWEST_REGISTERS:
         return ()
-    resident = _REGISTERS_PER_SM // limits.registers_per_block(registers, threads)
-    most = min(_THREADS_PER_SM // threads, _BLOCKS_PER_SM)
+    resident = REGISTERS_PER_SM // registers_per_block(registers, threads)
+    most = min((threads_per_sm or Target(artifact.arch).threads_per_sm) // threads, BLOCKS_PER_SM)
     counts = {min(math.ceil(resident * factor), most) for factor in factors}
     return [f"-Xptxas=--minnctapersm={n},--override-directive-values" for n in sorted(counts) if n > resident]
 
@@ -74,7 +76,7 @@ KNOBS: dict[str, Knob] = {
 }
 RELEASED: dict[str, Knob] = {
     "register_usage_level": _register_usage_level,
-    "min_blocks_per_sm": functools.partial(_min_blocks_per_sm, factors=(1.1, 1.3, 1.6, 2)),
+    "min_blocks_per_sm": functools.partial(_min_blocks_per_sm, factors=(1.1, 1.3, 1.6, 2), threads_per_sm=2048),
     "load_cache": _load_cache,
     **{name.replace("-", "_"): _without(name) for name in released.TRACES},
 }

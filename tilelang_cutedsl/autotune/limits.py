@@ -8,11 +8,7 @@ from typing import Any
 
 from tilelang_cutedsl.artifact import Artifact
 from tilelang_cutedsl.autotune.measure.driver import Device
-
-_WARP = 32
-_REGISTERS_PER_ALLOCATION = 8
-_RESERVED_SHARED_BYTES = 1024
-"""A cubin's figure may include the driver's share, which the limit already leaves out."""
+from tilelang_cutedsl.target import RESERVED_SHARED_BYTES, registers_per_block
 
 
 def excess(artifact: Artifact, device: Device) -> str | None:
@@ -21,7 +17,8 @@ def excess(artifact: Artifact, device: Device) -> str | None:
     for _, kernel, _, block, dynamic_bytes, *_ in _launches(artifact.plan):
         info = infos[artifact.plan["kernels"][kernel]["name"]]
         threads = _threads(block)
-        static_bytes = max(info.static_shared_bytes - _RESERVED_SHARED_BYTES, 0)
+        # A cubin's figure may include the driver's share, which the limit already leaves out.
+        static_bytes = max(info.static_shared_bytes - RESERVED_SHARED_BYTES, 0)
         needs = {
             "threads": (threads, "threads per block"),
             "shared_bytes": (
@@ -39,10 +36,6 @@ def excess(artifact: Artifact, device: Device) -> str | None:
     return None
 
 
-def registers_per_block(registers: int, threads: int) -> int:
-    return _round_up(registers, _REGISTERS_PER_ALLOCATION) * _round_up(threads, _WARP)
-
-
 def _threads(block: list[Any]) -> int:
     return math.prod(size for size in block if isinstance(size, int))
 
@@ -50,7 +43,3 @@ def _threads(block: list[Any]) -> int:
 def _launches(plan: Mapping[str, Any]) -> Iterator[list[Any]]:
     """Those at the top of the plan. One inside a branch may never happen."""
     return (statement for statement in plan["body"] if statement[0] == "launch")
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step

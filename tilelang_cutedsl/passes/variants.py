@@ -15,7 +15,7 @@ from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.analysis.launches import IS_ALIGNED, argument_usage
 from tilelang_cutedsl.ir.op_traits import OPAQUE_WIDTH
 from tilelang_cutedsl.support.dtypes import BOOL, I64
-from tilelang_cutedsl.target import Target
+from tilelang_cutedsl.target import RESERVED_SHARED_BYTES, Target
 
 ROUNDS = "own.rounds"
 """An attribute of the rewritten PrimFunc: the cost model's `Rounds` for it, and then for the kernel as written."""
@@ -32,7 +32,7 @@ def can_have_another(module: ir.Module, facts_of: Callable[[ir.Kernel], Facts], 
         return False
     facts = facts_of(module.kernels[0])
     # One that does not fit the card stays so, as under the CUDA backend: a tuner must not take it for a good config.
-    fits = _shared_bytes(facts) <= target.shared_bytes_per_sm - target.reserved_shared_bytes
+    fits = _shared_bytes(facts) <= target.shared_bytes_per_sm - RESERVED_SHARED_BYTES
     return fits and any(ir.traits(call).multiplies for call in facts.calls)
 
 
@@ -45,7 +45,7 @@ def objection(written: Facts, rewritten: Facts, target: Target) -> str | None:
     if _static_bytes(rewritten) > max(_static_bytes(written), target.static_shared_bytes - _BARRIER_BYTES):
         return f"it would need {_static_bytes(rewritten)} bytes of static shared memory"
     before, after = map(_shared_bytes, (written, rewritten))
-    if after > max(before, target.shared_bytes_per_sm - 2 * target.reserved_shared_bytes):
+    if after > max(before, target.shared_bytes_per_sm - 2 * RESERVED_SHARED_BYTES):
         return f"it would need {after} bytes of shared memory"
     if any((extent or 0) > _MOST_BLOCKS for extent in rewritten.geometry.grid[1:]):
         return "its grid would be too large"

@@ -63,7 +63,6 @@ def measure_card() -> Card:
         name=card.name,
         sms=card.multi_processor_count,
         threads_per_sm=card.max_threads_per_multi_processor,
-        registers_per_sm=card.regs_per_multiprocessor,
         shared_bytes_per_sm=card.shared_memory_per_multiprocessor,
         copy_rate=2 * _COPIED_BYTES / copy_us(_COPIED_BYTES) / 1e3,
         floor_us=copy_us(1),

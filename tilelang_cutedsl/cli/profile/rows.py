@@ -8,21 +8,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tilelang_cutedsl.target import WARP
+from tilelang_cutedsl.target import BLOCKS_PER_SM, RESERVED_SHARED_BYTES, WARP, blocks_by_registers, warps_of
 
 TRACE, FACTS = "trace.json", "facts.json"
 CALL = "tilelang_cutedsl"
 """Begins the names of the ranges that mark a call, and its bytes."""
 Event = Mapping[str, Any]
 
-_SCHEDULERS, _REGISTERS_PER_ALLOCATION, _RESERVED_SHARED_BYTES, _MOST_BLOCKS = 4, 8, 1024, 32
-
 
 class Card(NamedTuple):
     name: str
     sms: int
     threads_per_sm: int
-    registers_per_sm: int
     shared_bytes_per_sm: int
     copy_rate: float
     """GB/s, read plus written."""
@@ -108,13 +105,12 @@ def _calls(events: Sequence[Event]) -> Iterator[_Call]:
 
 def occupancy(launch: Mapping[str, Any], card: Card) -> float:
     """The share of the card's warps that it can hold at once, by its registers, shared memory and grid."""
-    warps, most_warps = -(-math.prod(launch["block"]) // WARP), card.threads_per_sm // WARP
-    registers = -(-launch["registers per thread"] // _REGISTERS_PER_ALLOCATION) * _REGISTERS_PER_ALLOCATION * WARP
+    warps, most_warps = warps_of(math.prod(launch["block"])), card.threads_per_sm // WARP
     blocks = min(
-        _MOST_BLOCKS,
+        BLOCKS_PER_SM,
         most_warps // warps,
-        card.registers_per_sm // _SCHEDULERS // max(registers, 1) * _SCHEDULERS // warps,
-        max(1, card.shared_bytes_per_sm // (launch["shared memory"] + _RESERVED_SHARED_BYTES)),
+        blocks_by_registers(launch["registers per thread"], warps * WARP),
+        max(1, card.shared_bytes_per_sm // (launch["shared memory"] + RESERVED_SHARED_BYTES)),
         math.prod(launch["grid"]) / card.sms,
     )
     return float(blocks * warps / most_warps)

@@ -15,6 +15,8 @@ _LAYOUTS = ("tl.Layout", "tl.Fragment")
 
 
 def load(text: str) -> Any:
+    if not any(f'"{kind}"' in text for kind in _LAYOUTS):
+        return tvm.ir.load_json(text)
     graph = json.loads(text)
     nodes = graph["nodes"]
     layouts = [place for place, node in enumerate(nodes) if node["type"] in _LAYOUTS]

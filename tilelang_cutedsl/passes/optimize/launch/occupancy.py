@@ -13,13 +13,12 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.artifact import KernelInfo
 from tilelang_cutedsl.passes.base import Context, Knob, optional, spills
-from tilelang_cutedsl.target import WARP, Target
+from tilelang_cutedsl.target import RESERVED_SHARED_BYTES, WARP, Target, most_registers, warps_of
 
 HAS_BOUND = Knob("bound", True, (True, False), tried=(False,))
 _MOST_BLOCKS = 4
 """One more than this adds too little to pay for the registers."""
 _MOST_GIVEN_UP = 1 / 12
-_REGISTERS_PER_ALLOCATION, _SCHEDULERS = 8, 4
 
 
 def _is_free_to_choose(facts: Facts) -> bool:
@@ -33,18 +32,13 @@ def _blocks_within_reach(facts: Facts, built: KernelInfo, target: Target) -> int
     geometry = facts.geometry
     if not (geometry.threads and _is_free_to_choose(facts)) or geometry.shared_bytes is None or built.local_bytes:
         return None
-    warps = -(-math.prod(geometry.threads) // WARP)
-
-    def registers_for(blocks: int) -> int:
-        each = target.registers_per_sm // _SCHEDULERS // -(-blocks * warps // _SCHEDULERS) // WARP
-        return each - each % _REGISTERS_PER_ALLOCATION
-
-    blocks = next((count for count in range(2, _MOST_BLOCKS + 1) if registers_for(count) < built.registers), None)
-    if blocks is None or registers_for(blocks) < built.registers * (1 - _MOST_GIVEN_UP):
+    threads = warps_of(math.prod(geometry.threads)) * WARP
+    blocks = next((n for n in range(2, _MOST_BLOCKS + 1) if most_registers(n, threads) < built.registers), None)
+    if blocks is None or most_registers(blocks, threads) < built.registers * (1 - _MOST_GIVEN_UP):
         return None
-    shared = geometry.shared_bytes + built.static_shared_bytes + target.reserved_shared_bytes
+    shared = geometry.shared_bytes + built.static_shared_bytes + RESERVED_SHARED_BYTES
     is_needed = math.prod(extent or target.most_blocks for extent in geometry.grid) > (blocks - 1) * target.sms
-    fits = blocks * shared <= target.shared_bytes_per_sm and blocks * warps * WARP <= target.threads_per_sm
+    fits = blocks * shared <= target.shared_bytes_per_sm and blocks * threads <= target.threads_per_sm
     return blocks if is_needed and fits else None
 
 

@@ -16,7 +16,7 @@ from tilelang_cutedsl.analysis import Facts, asynchrony
 from tilelang_cutedsl.analysis.aliases import is_shared
 from tilelang_cutedsl.artifact import KernelInfo
 from tilelang_cutedsl.passes.base import Context, optional
-from tilelang_cutedsl.target import WARPGROUP, Target
+from tilelang_cutedsl.target import RESERVED_SHARED_BYTES, WARPGROUP, Target
 
 _REGISTERS_AT_LAUNCH = 128
 _MOST_COLUMNS = 176
@@ -85,4 +85,4 @@ def _shared_memory_allows(facts: Facts, target: Target) -> bool:
     arrays = (each for each in facts.definitions.values() if isinstance(each, ir.Alloc) and is_shared(each.var))
     static = sum((array.size or 0) * (array.var.pointee.bits if array.var.pointee else 8) // 8 for array in arrays)
     aligned = -(-static // _DYNAMIC_ALIGNMENT) * _DYNAMIC_ALIGNMENT
-    return 2 * (aligned + facts.geometry.shared_bytes + target.reserved_shared_bytes) <= target.shared_bytes_per_sm
+    return 2 * (aligned + facts.geometry.shared_bytes + RESERVED_SHARED_BYTES) <= target.shared_bytes_per_sm

@@ -26,7 +26,7 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import (
 )
 from tilelang_cutedsl.passes.tile.common import syntax
 from tilelang_cutedsl.passes.tile.common.windows import READ, WRITE, Step, region_of
-from tilelang_cutedsl.target import WARPGROUP, Target
+from tilelang_cutedsl.target import RESERVED_SHARED_BYTES, WARPGROUP, Target
 
 _SIZES = (64, 128, 256)
 _FEWEST_STAGES, _MOST_STAGES = 3, 12
@@ -131,7 +131,7 @@ class Tilings:
         return min(room // self._bytes(self._staged, sizes), self._deepest)
 
     def _room(self, blocks: int) -> int:
-        return self._target.shared_bytes_per_sm // blocks - self._target.reserved_shared_bytes - _BARRIER_BYTES
+        return self._target.shared_bytes_per_sm // blocks - RESERVED_SHARED_BYTES - _BARRIER_BYTES
 
     def _resident_bytes(self, sizes: Sequence[int]) -> int:
         """Tiles that are first used after the loop take the place of its stages."""
