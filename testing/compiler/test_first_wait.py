@@ -27,6 +27,20 @@ def doubled(own_wait=False):
     return doubled
 
 
+def shifted():
+    """It computes with its parameters, its indices and its data, so that it has many kinds of integer instruction."""
+
+    @T.prim_func
+    def shifted(X: T.Tensor((64, 256), "int32"), Y: T.Tensor((64, 256), "int8"), n: T.int32, m: T.int32):
+        with T.Kernel(64, threads=256) as row:
+            t = T.get_thread_binding()
+            x = X[(row ^ n) >> m & 63, t]
+            if x > t + 9:
+                Y[row, t] = T.cast(x >> t ^ n, "int8") // T.cast(x >> 9 | 1, "int8")
+
+    return shifted
+
+
 def is_flagged(artifact):
     (kernel,) = artifact.plan["kernels"]
     return kernel["waits_first"]
@@ -38,10 +52,17 @@ def test_the_wait_comes_before_read_only_loads(arch):
     assert is_flagged(artifact) and "ld.global.nc" in artifact.binary.ptx
     names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?(\w+)", disassemble(artifact.binary.cubin))
     assert names.index("ACQBULK") < names.index("LDG")
-    code = machine_code(artifact.binary.cubin, artifact.binary.kernels[0].symbol)
-    listed = {each: name for name, codes in first_wait.HARMLESS.items() for each in codes}
-    found = zip(names, struct.iter_unpack("<H14x", code), strict=True)
-    assert all(listed.get(start & 0xFFF, name) == name for name, (start,) in found)
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a", "sm_120a"])
+def test_the_listed_codes_are_what_the_disassembler_calls_them(arch):
+    binary = compilation(shifted(), arch).artifact().binary
+    names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?(\w+)", disassemble(binary.cubin))
+    starts = struct.iter_unpack("<H14x", machine_code(binary.cubin, binary.kernels[0].symbol))
+    found = {(name, start & 0xFFF) for name, (start,) in zip(names, starts, strict=True)}
+    listed = {(name, code) for name, codes in first_wait.HARMLESS.items() for code in codes}
+    assert len(found & listed) >= 10
+    assert {code for _, code in found - listed}.isdisjoint(code for _, code in listed)
 
 
 @pytest.mark.parametrize(("arch", "flags"), [("sm_80", []), ("sm_90a", ["--cutedsl-no-dependent-launch"])])
