@@ -123,6 +123,15 @@ def test_shuffles_that_order_a_whole_warp_become_two_reductions(rule):
     assert "redux" not in built(argmax_shapes.argmax(rule, rounds=4)).ptx
 
 
+def test_gathered_halves_are_widened_without_being_packed():
+    bits, answer = shapes.gather_case()
+    y = np.zeros(answer.shape, np.float32)
+    run_on_cpu(shapes.gather_and_widen, bits, y)
+    assert y.tobytes() == answer.tobytes()
+    assert "PRMT" not in disassemble(built(shapes.gather_and_widen).cubin)
+    assert "PRMT" in disassemble(built(shapes.gather_and_widen, compile_flags="--cutedsl-no-gathered-halves").cubin)
+
+
 @pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")
 @pytest.mark.parametrize(
     ("knob", "func"),

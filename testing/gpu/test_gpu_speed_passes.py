@@ -107,3 +107,9 @@ def test_warp_argmax_has_the_bits_of_its_rounds(rule):
     tilelang.compile(argmax_shapes.argmax(rule))(scores, places)
     assert places.tolist() == answers[1].tolist()
     assert scores.cpu().numpy().tobytes() == answers[0].tobytes()
+
+
+def test_gathered_halves():
+    bits, answer = shapes.gather_case()
+    y = tilelang.compile(shapes.gather_and_widen, out_idx=1)(on_card(bits).view(torch.bfloat16))
+    assert y.cpu().numpy().tobytes() == answer.tobytes()

@@ -235,3 +235,21 @@ def magnitudes_case(dtype):
         -np.inf,
     )
     return x, np.fmax.reduce(np.abs(x), axis=1, initial=0)
+
+
+@T.prim_func
+def gather_and_widen(X: T.Tensor((8, 8192), "bfloat16"), Y: T.Tensor((8192, 8), "float32")):
+    with T.Kernel(64, threads=128) as block:
+        column = block * 128 + T.get_thread_binding()
+        halves = T.alloc_local((8,), "bfloat16")
+        for k in T.unroll(8):
+            halves[k] = X[k, column]
+        for quad in T.unroll(2):
+            for k in T.vectorized(4):
+                Y[column, quad * 4 + k] = halves[quad * 4 + k]
+
+
+def gather_case():
+    """The bits of every bfloat16, and of the floats that they become."""
+    bits = np.random.default_rng(0).permutation(1 << 16).astype(np.uint16).reshape(8, 8192)
+    return bits, bits.T.astype(np.uint32) << 16

@@ -23,6 +23,7 @@ from tilelang_cutedsl.passes.legalize.unused import drop_unused
 from tilelang_cutedsl.passes.manager import Observer, PassManager
 from tilelang_cutedsl.passes.optimize.arithmetic.absolute_maxima import shorten_absolute_maxima
 from tilelang_cutedsl.passes.optimize.arithmetic.divisions import simplify_divisions
+from tilelang_cutedsl.passes.optimize.arithmetic.gathered_halves import widen_gathered_halves
 from tilelang_cutedsl.passes.optimize.arithmetic.whole_words import widen_whole_words
 from tilelang_cutedsl.passes.optimize.launch.block_order import order_blocks
 from tilelang_cutedsl.passes.optimize.launch.block_packing import pack_small_blocks
@@ -133,6 +134,7 @@ OPTIMIZE = (
     shorten_absolute_maxima,
     shorten_warp_argmax,
     widen_whole_words,
+    widen_gathered_halves,
     simplify_divisions,  # before `early-loads`, which moves no division
     promise_no_aliasing,
     promise_alignment,
