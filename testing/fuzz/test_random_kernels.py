@@ -16,7 +16,7 @@ from tilelang_cutedsl.toolchain.sass import disassemble
 SEEDS = range(48)
 OUT_OF_REACH = {"two-blocks", "stage-counters", "uniform-descriptors", "delayed-products", "block-order", "whole-words"}
 OUT_OF_REACH |= {"occupancy", "gathered-halves"}
-"""The writer has no tensor-core ops, bfloat16 or 4-bit types, and ptxas does not run. `testing/gpu` has such kernels."""
+"""The writer has no tensor-core ops, bfloat16 or 4-bit types, and ptxas does not run. `testing/gpu` covers these."""
 SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
 PARTED_SUMS = (702, 771, 1020, 1080, 1494, 2320, 3138, 3944, 5292, 5380)

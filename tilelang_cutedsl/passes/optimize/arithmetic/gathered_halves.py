@@ -12,7 +12,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_private
 from tilelang_cutedsl.ir import Use
 from tilelang_cutedsl.passes.base import Context, optional
-from tilelang_cutedsl.support.dtypes import BF16, F32
+from tilelang_cutedsl.support.dtypes import BF16
 
 
 @optional("gathered-halves")
@@ -26,7 +26,7 @@ def widen_gathered_halves(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         load, lanes = node.value, node.dtype.lanes
         if not isinstance(load, ir.Load) or load.buffer not in gathered or lanes == 1 or node.rounding:
             return node
-        if (load.dtype.element, node.dtype.element) != (BF16, F32):
+        if load.dtype.element != BF16 or not node.dtype.is_float or node.dtype.bits < 32:
             return node
         if load.buffer in mixed:
             context.declined(f"`{load.buffer.name}` is also written in other ways")
@@ -37,7 +37,7 @@ def widen_gathered_halves(kernel: ir.Kernel, context: Context) -> ir.Kernel:
         context.applied(f"`{load.buffer.name}` is widened an element at a time, as it was loaded")
         kind = load.index.dtype
         places = (load.index, *(ir.Binary(kind, "+", load.index, ir.Const(kind, lane)) for lane in range(1, lanes)))
-        elements = tuple(ir.Cast(F32, ir.Load(BF16, load.buffer, place)) for place in places)
+        elements = tuple(ir.Cast(node.dtype.element, ir.Load(BF16, load.buffer, place)) for place in places)
         return ir.Shuffle(node.dtype, elements, tuple(range(lanes)))
 
     return facts.rewritten(ir.Cast, widen) if gathered else kernel
