@@ -59,3 +59,53 @@ def test_an_fma_for_a_product_and_a_sum_shows_and_more_of_everything_does_not(dt
 def test_which_kernels_are_built_twice(lines, is_parted):
     module = compilation(kernel(*lines)).as_read
     assert Facts(module.kernels[0], module).fusion.has_parted_sum == is_parted
+
+
+TWINS = {
+    "the sum first": (EACH_OPERATION[0], "Y[1, t] = X[0, t] * X[1, t]"),
+    "factors swapped": ("Y[1, t] = X[1, t] * X[0, t]", EACH_OPERATION[0]),
+    "one step apart": (
+        "for i in T.unroll(2):",
+        "    Y[i, t] = X[i, t] * 3.3 + X[4, t]",
+        "    Y[i + 2, t] = X[i + 1, t] * 3.3",
+    ),
+    "of a function": ("Y[0, t] = T.abs(X[0, t]) * 3.3 + X[2, t]", "Y[1, t] = T.abs(X[0, t]) * 3.3"),
+    "through an array": (PRODUCT, "Y[1, t] = kept[0]", "kept[1] = X[0, t]", "Y[0, t] = kept[1] * X[1, t] + X[2, t]"),
+}
+NO_TWINS = {
+    "both summed": (EACH_OPERATION[0], "Y[1, t] = X[0, t] * X[1, t] + X[3, t]"),
+    "other factors": ("Y[0, t] = X[0, t] * X[0, t] + X[2, t]", "Y[1, t] = X[0, t] * T.abs(X[1, t])"),
+    "no tensor": ("kept[0] = n", "Y[0, t] = kept[0] * 3.3 + X[2, t]", "Y[1, t] = kept[0] * 3.3"),
+}
+BESIDE_A_PRODUCT = """
+def kernel(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64)), X: T.Tensor((8, 128)), Y: T.Tensor((8, 128))):
+    with T.Kernel(1, threads=128):
+        t = T.get_thread_binding()
+        a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+        T.copy(A, a)
+        T.gemm(a, a, c, clear_accum=True)
+        T.copy(c, C)
+        {}
+"""
+
+
+def operations_with_and_without_rewrites(func):
+    binaries = (compilation(func, compile_flags=flags).artifact().binary for flags in ([], ["--cutedsl-no-optional"]))
+    return [float_mix.operations(each.cubin, each.kernels[0].symbol) for each in binaries]
+
+
+@pytest.mark.parametrize("lines", TWINS.values(), ids=TWINS)
+def test_a_product_that_is_written_twice_keeps_its_fma(lines):
+    on, off = operations_with_and_without_rewrites(kernel(*lines))
+    assert on == off and on["FFMA"]
+
+
+def test_so_does_one_in_a_kernel_that_uses_tensor_cores():
+    func = prim_func(BESIDE_A_PRODUCT.format("\n        ".join(TWINS["the sum first"])), "kernel")
+    on, off = operations_with_and_without_rewrites(func)
+    assert on == off and on["FFMA"]
+
+
+@pytest.mark.parametrize("lines", NO_TWINS.values(), ids=NO_TWINS)
+def test_other_products_need_no_second_build(lines):
+    assert not compilation(kernel(*lines)).facts[0].twin_products.read_tensors()

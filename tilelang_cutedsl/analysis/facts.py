@@ -14,6 +14,7 @@ from tilelang_cutedsl.analysis.geometry import geometry_of
 from tilelang_cutedsl.analysis.loops import Loops
 from tilelang_cutedsl.analysis.ranges import Ranges
 from tilelang_cutedsl.analysis.roles import Roles
+from tilelang_cutedsl.analysis.twin_products import TwinProducts
 from tilelang_cutedsl.support.lazy import lazy
 
 
@@ -73,3 +74,7 @@ class Facts:
     @lazy
     def fusion(self) -> Fusion:
         return Fusion(self.kernel, self.loops)
+
+    @lazy
+    def twin_products(self) -> TwinProducts:
+        return TwinProducts(self.nodes)

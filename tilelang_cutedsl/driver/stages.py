@@ -105,7 +105,7 @@ class Compilation:
             self._forget("module", "plan", "source")
             binary = self.build(self.source)
         if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without_rewrites()):
-            for each in self.passes.applied:
+            for each in set(self.passes.applied).difference(pipeline.RETILE):
                 self.passes.undo(each, "with the rewrites, other products and sums became FMAs")
             self.passes.leave_out_optional()
             self._forget("module", "plan", "source")
@@ -161,16 +161,21 @@ class Compilation:
         return bool(undone) or self.passes.redo_what_can_gain(binary.kernels, self.module)
 
     def _may_move_fmas(self) -> bool:
-        """Where the tile passes may run, `fixed-fma` makes the choice."""
-        if not self.passes.applied or any(ir.traits(call).multiplies for facts in self.facts for call in facts.calls):
+        if set(self.passes.applied).issubset(pipeline.RETILE):
+            return False
+        if any(facts.twin_products.read_tensors() for facts in self.facts):
+            return True
+        # Where the tile passes may run, `fixed-fma` decides the sums that branches part.
+        if any(ir.traits(call).multiplies for facts in self.facts for call in facts.calls):
             return False
         written = [Facts(kernel, self.as_read) for kernel in self.as_read.kernels]
         return deep_stack.retry_if_deep(lambda: any(facts.fusion.has_parted_sum for facts in (*self.facts, *written)))
 
     def _build_without_rewrites(self) -> Binary:
+        """Those of the tile level stay."""
         plain = Compilation(self.func, self.options, self.out_idx)
         plain.passes.leave_out_optional()
-        plain.as_read = plain.retiled = self.as_read
+        plain.as_read, plain.retiled = self.as_read, self.retiled
         return self.build(plain.source)
 
     def _build_own_source(self) -> Binary:

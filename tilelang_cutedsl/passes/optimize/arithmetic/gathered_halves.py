@@ -3,7 +3,8 @@
 A vector is widened from its packed words, which is quickest for one that was loaded whole. But the elements of a
 gather, such as a tile's fragment for a tf32 product, each have a register, and would be packed only to be parted again.
 
-Precondition: the array is the thread's own, so that reading its elements apart reads the same values.
+Precondition: the array is the thread's own, so that reading its elements apart reads the same values. The kernel
+has no twin products, which LLVM might now find to be the same.
 """
 
 from __future__ import annotations
@@ -33,6 +34,9 @@ def widen_gathered_halves(kernel: ir.Kernel, context: Context) -> ir.Kernel:
             return node
         if load.index.dtype.lanes > 1 or not facts.loops.becomes_constant(load.index):
             context.declined(f"an index into `{load.buffer.name}` is not known once loops are unrolled")
+            return node
+        if facts.twin_products.summed:
+            context.declined("a product that is summed may also be computed for another use")
             return node
         context.applied(f"`{load.buffer.name}` is widened an element at a time, as it was loaded")
         kind = load.index.dtype
