@@ -43,7 +43,7 @@ def measure(call: Callable[[], Any], method: str = "cupti", reset: Callable[[], 
     return {"us": median, "noise": noise, "calls": len(samples), "method": method}
 
 
-def side_by_side(calls: Mapping[str, Callable[[], Any]], count: int = 9) -> tuple[dict[str, float], dict[str, float]]:
+def side_by_side(calls: Mapping[str, Callable[[], Any]], count: int = 25) -> tuple[dict[str, float], dict[str, float]]:
     """Microseconds and noise of calls that take turns, so that a card which slows as it heats treats them alike.
 
     There are two passes, in opposite orders. The noise is the gap between their medians.
