@@ -33,8 +33,8 @@ class Suite:
     """Modules that have moved since the suite was written."""
     eager: tuple[str, ...] = ()
     """Input generators under `torch.compile`, which would spend seconds in every worker on compiling them."""
-    token_counts: str = ""
-    """The function that gives its cases their numbers of tokens."""
+    generators: str = ""
+    """The module that gives its cases their numbers of tokens."""
     compared: bool = False
     """Whether its cases just call kernels, whose launches the runner compares with the CUDA backend's and times."""
     asks_triton: bool = False
@@ -48,13 +48,13 @@ def _stack(name: str, **traits: Any) -> Suite:
     return Suite(name, (".",), local=cases, compared=True, **traits)
 
 
-_TOKEN_COUNTS = "tile_kernels.testing.generator:generate_num_tokens"
+_GENERATORS = "tile_kernels.testing.generator"
 SUITES = {
     "tk1": Suite(
         "tk1",
         ("tests",),
         one_package=True,
-        token_counts=_TOKEN_COUNTS,
+        generators=_GENERATORS,
         environment={"TK_FULL_TEST": "1"},
         aliases={"tilelang.utils.target": "tilelang.backend.target"},
         eager=("generate_topk_idx",),
@@ -63,7 +63,7 @@ SUITES = {
         "tk2",
         ("tests",),
         one_package=True,
-        token_counts=_TOKEN_COUNTS,
+        generators=_GENERATORS,
         test_environment={"TK_TEST_LEVEL": "2"},  # the only level with zero-token cases
         apart=("test_swiglu_backward.py", "test_swiglu_forward.py"),
     ),

@@ -7,7 +7,6 @@ import faulthandler
 import functools
 import gc
 import importlib
-import inspect
 import os
 import pkgutil
 import signal
@@ -26,7 +25,7 @@ import torch
 
 from benchmarks import timer
 from benchmarks.results import Record
-from benchmarks.suite import card, rehearsal
+from benchmarks.suite import card, rehearsal, token_counts
 from benchmarks.suite.assertions import Dropped
 from benchmarks.suite.catalog import Group
 from benchmarks.suite.cuda_text import CudaText
@@ -112,8 +111,8 @@ class Server:
         """Collect a group, reply, and go on serving from inside pytest's session."""
         gc.disable()  # collecting makes millions of objects, and little garbage
         _adapt_to(group, selection.benchmarks, as_is)
-        if selection.tokens and group.suite.token_counts:
-            _fix_token_counts(group.suite.token_counts, selection.tokens)
+        if selection.tokens and group.suite.generators:
+            token_counts.fix(group.suite.generators, selection.tokens)
         self._recorder = Recorder(self._note, keep_in)
         self._recorder.install(backend)
         if backend == "ours":
@@ -194,18 +193,6 @@ def _adapt_to(group: Group, benchmarks: bool, as_is: bool) -> None:
         sys.modules.setdefault(old, importlib.import_module(new))
     if group.suite.eager and not as_is:
         torch.compile = _leaving_eager(torch.compile, group.suite.eager)
-
-
-def _fix_token_counts(name: str, tokens: int) -> None:
-    original = pkgutil.resolve_name(name)
-
-    def counts(*args: Any, **kwargs: Any) -> list[int]:
-        alignment = inspect.signature(original).bind(*args, **kwargs).arguments.get("alignment", 1)
-        return [-(-tokens // alignment) * alignment]
-
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get(original.__name__) is original:
-            setattr(module, original.__name__, counts)
 
 
 def _leaving_eager(compile_function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:

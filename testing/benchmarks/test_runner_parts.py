@@ -3,15 +3,17 @@
 import hashlib
 import io
 import runpy
+import sys
 import tarfile
 import textwrap
+import types
 from pathlib import Path
 
 import pytest
 
 from benchmarks import sources, timer
 from benchmarks.report.__main__ import render
-from benchmarks.suite import triage
+from benchmarks.suite import token_counts, triage
 from benchmarks.suite.catalog import SUITES, Group
 from benchmarks.suite.sampling import Candidate, Selection, has_zero_tokens
 from benchmarks.suite.schedule import Job, Schedule
@@ -48,6 +50,23 @@ def test_a_sample_has_one_zero_token_case_and_avoids_skipped_ones(size):
 )
 def test_zero_token_cases_are_recognised(parameters, expected):
     assert has_zero_tokens(parameters) is expected
+
+
+def test_a_fixed_number_of_tokens_reaches_both_generators_wherever_they_were_imported(monkeypatch):
+    def generate_num_tokens(level, alignment=1):
+        return [4001, 8001]
+
+    def generate_moe_params(level):
+        yield from ({"num_send_tokens": 4001, "num_topk": level + more} for more in (0, 2))
+
+    for name in ("generators", "their_package"):
+        module = types.ModuleType(name)
+        module.generate_num_tokens, module.generate_moe_params = generate_num_tokens, generate_moe_params
+        monkeypatch.setitem(sys.modules, name, module)
+    token_counts.fix("generators", 16)
+    assert module.generate_num_tokens(0) == [16]
+    assert module.generate_num_tokens(0, 128) == module.generate_num_tokens(0, alignment=128) == [128]
+    assert module.generate_moe_params(6) == [{"num_send_tokens": 16, "num_topk": topk} for topk in (6, 8)]
 
 
 def test_every_function_has_a_turn_before_any_has_a_second():
