@@ -76,9 +76,14 @@ def _fits_32_bits(division: ir.Binary, facts: Facts) -> bool:
 
 def _can_move(division: ir.Binary, facts: Facts) -> bool:
     """Its operands are then evaluated where the program would not have."""
-    if not all(isinstance(node, _ARITHMETIC) and node.dtype.is_integer for node in ir.walk(division)):
+    if not all(map(_is_integer_arithmetic, ir.walk(division))):
         return False
     return not any(map(facts.ranges.may_be_undefined, ir.children(division)))
+
+
+def _is_integer_arithmetic(node: ir.Node) -> bool:
+    is_marker = isinstance(node, ir.Call) and node.op == "own.wrapped"
+    return isinstance(node, ir.Expr) and node.dtype.is_integer and (is_marker or isinstance(node, _ARITHMETIC))
 
 
 def _safe_divisor(division: ir.Binary, facts: Facts) -> ir.Expr:
