@@ -26,10 +26,10 @@ def kernel(*lines, dtype="float32"):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120"])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_operations_are_counted_as_the_disassembler_shows_them(arch, dtype):
-    binary = built(kernel(*EACH_OPERATION, dtype=dtype), arch)
-    shown = Counter(re.findall(r"\b[FD](?:FMA|MUL|ADD)\b", disassemble(binary.cubin)))
+@pytest.mark.parametrize(("dtype", "flags"), [("float32", []), ("float32", ["--ftz=true"]), ("float64", [])])
+def test_operations_are_counted_as_the_disassembler_shows_them(arch, dtype, flags):
+    binary = built(kernel(*EACH_OPERATION, dtype=dtype), arch, compile_flags=flags)
+    shown = Counter(re.findall(r"\b[FD](?:FMA|MUL|ADD)(?:\.FTZ)?\b", disassemble(binary.cubin)))
     assert len(shown) == 3
     assert +float_mix.operations(binary.cubin, binary.kernels[0].symbol) == shown
 

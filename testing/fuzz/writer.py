@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
 
 def write(seed):
-    return _Writer(random.Random(seed)).program()
+    return _Writer(random.Random(seed), divides_rows=seed % 4 == 1).program()
 
 
 def _indented(lines):
@@ -32,8 +32,8 @@ def _indented(lines):
 
 
 class _Writer:
-    def __init__(self, chooser):
-        self.chooser, self.pick = chooser, chooser.choice
+    def __init__(self, chooser, divides_rows):
+        self.chooser, self.pick, self.divides_rows = chooser, chooser.choice, divides_rows
         self.features = frozenset(chooser.sample(FEATURES, chooser.randint(1, 4)))
         self.threads = self.pick((32, 32, 64, 128) if self.features & {"warps", "copies"} else (32, 32, 64, 48))
         self.floats, self.integers = self.pick((3, 4, 8, 8, 16)), self.pick((1, 2, 4, 5))
@@ -162,7 +162,7 @@ class _Writer:
 
     def statement(self, depth):
         kinds = [self.assignment, self.assignment, self.binding, self.store, self.short_branch, self.run_of_stores]
-        kinds += [self.assertion]
+        kinds += [self.assertion, *[self.row_of_quotients] * 4 * self.divides_rows]
         kinds += [lambda: self.branch(depth), lambda: self.loop(depth), lambda: self.loop(depth)] * (depth > 0)
         special = {"in place": self.update, "twin": self.update, "pointers": self.update, "atomics": self.atomic}
         special.update(references=self.reference, exits=self.exit)
@@ -204,6 +204,18 @@ class _Writer:
         target, source = self.pick(["Wide", "Wide", *self.updated]), self.pick(("fs[{}]", "A[b, t, {}]"))
         store = f"{target}[b, t, v * 4 + w] = {source.format('v * 4 + w')}"
         return ["for v in T.unroll(2):", "    for w in T.vectorized(4):", f"        {store}"]
+
+    def row_of_quotients(self):
+        name, outer = self.fresh("i"), (self.counters, self.names)
+        self.counters, self.names = [*self.counters, (name, self.floats)], list(self.names)
+        lines = [
+            line for _ in range(self.chooser.randrange(3)) for line in self.pick((self.assignment, self.binding))()
+        ]
+        dividend = self.pick((f"fs[{name}]", f"fs[{name}]", self.float_place(), self.number(1), "1"))
+        divisor = self.pick(("g", "f", "3", self.element(["A"]), self.number(0)))
+        lines += [f"fs[{name}] = {dividend} / {divisor}", *self.pick(([], [], self.store()))]
+        self.counters, self.names = outer
+        return [f"for {name} in T.unroll({self.floats}):", *_indented(lines)]
 
     def branch(self, depth):
         is_together = self.chooser.randrange(3) == 0

@@ -3,8 +3,9 @@
 import pytest
 import tilelang
 import torch
-from support import argmax_shapes, load_shapes
+from support import argmax_shapes, load_shapes, quotient_shapes
 from support import tuned_shapes as shapes
+from support.operations import differing
 
 from benchmarks.kernels import linear
 
@@ -61,6 +62,23 @@ def test_absolute_maxima(dtype):
     x, answer = shapes.magnitudes_case(dtype)
     y = tilelang.compile(shapes.largest_magnitudes(dtype), out_idx=1)(on_card(x))
     assert y.cpu().numpy().tobytes() == answer.tobytes()
+
+
+@pytest.mark.parametrize("form", quotient_shapes.FORMS)
+def test_grouped_quotients_are_correctly_rounded(form):
+    kernel = tilelang.compile(quotient_shapes.dividing(form), out_idx=2, compile_flags=[quotient_shapes.EVERYWHERE])
+    assert "tl.quotients" in kernel.get_kernel_source()
+    for case in quotient_shapes.CASES:
+        a, b = case()
+        assert not differing(kernel(on_card(a), on_card(b)).cpu().numpy(), quotient_shapes.answer(form, a, b)).any()
+
+
+def test_grouped_reciprocals_of_every_float():
+    kernel = tilelang.compile(quotient_shapes.dividing("1 / b[i]"), out_idx=2)
+    assert "tl.quotients" in kernel.get_kernel_source()
+    for first in range(-(2**31), 2**31, 2**25):
+        b = torch.arange(first, first + 2**25, device="cuda").int().view(torch.float32).view(-1, quotient_shapes.LANES)
+        assert torch.equal(kernel(b, b).view(torch.int32), (torch.ones_like(b) / b).view(torch.int32))
 
 
 def test_wide_divisions():

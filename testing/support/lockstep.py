@@ -74,7 +74,7 @@ _BINARY = {
     "div": _truncated,
     "rem": np.fmod,
 }
-_OF_VALUES = {"tirx.fabs": np.abs, "fabsf": np.abs, "sqrtf": np.sqrt}
+_OF_VALUES = {"tirx.fabs": np.abs, "fabsf": np.abs, "sqrtf": np.sqrt, "own.quotients": np.divide}
 _OF_VALUES |= dict.fromkeys(("own.predicated", "own.wrapped"), lambda value: value)
 _ORDERING_ONLY = ("tl.sync_warp", "tirx.tvm_storage_sync", "tirx.ptx_commit_group", "tirx.ptx_wait_group")
 

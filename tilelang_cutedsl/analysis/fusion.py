@@ -37,6 +37,10 @@ class Fusion:
         }
         self._follow(kernel.body, is_repeat=False)
 
+    @property
+    def sums_products(self) -> bool:
+        return self._sum_count > 0
+
     def _follow(self, block: ir.Block, is_repeat: bool) -> None:
         for stmt in block:
             sum_count = self._sum_count

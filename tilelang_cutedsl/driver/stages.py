@@ -13,15 +13,16 @@ from tilelang_cutedsl.analysis.summary import summarize
 from tilelang_cutedsl.artifact import Artifact, Binary
 from tilelang_cutedsl.compat import prover
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, UnsupportedError
-from tilelang_cutedsl.options import CompileOptions
+from tilelang_cutedsl.options import CompileOptions, flag_without
 from tilelang_cutedsl.passes import pipeline, variants
 from tilelang_cutedsl.passes.manager import Observer
+from tilelang_cutedsl.passes.optimize.arithmetic.quotients import group_quotients
 from tilelang_cutedsl.passes.optimize.tiles.guards import guards_may_part_sums
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
 from tilelang_cutedsl.toolchain.first_wait import waits_first
-from tilelang_cutedsl.toolchain.float_mix import fuse_differently
+from tilelang_cutedsl.toolchain.float_mix import compute_alike, fuse_differently
 
 _OLDEST_SM = 80
 
@@ -104,7 +105,7 @@ class Compilation:
         while self._learn_from(binary):
             self._forget("module", "plan", "source")
             binary = self.build(self.source)
-        if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without_rewrites()):
+        if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without("optional")):
             for each in set(self.passes.applied).difference(pipeline.RETILE):
                 self.passes.undo(each, "with the rewrites, other products and sums became FMAs")
             self.passes.leave_out_optional()
@@ -154,11 +155,22 @@ class Compilation:
         return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)
 
     def _learn_from(self, binary: Binary) -> bool:
-        """Whether to compile again. Only ptxas knows how many registers a kernel takes, and whether it spills."""
+        """Whether to compile again. Only ptxas knows a kernel's registers, its spills and its FMAs."""
         undone = self.passes.undo_what_did_not_fit(binary.kernels)
         if not set(undone).isdisjoint(pipeline.RETILE):
             self._forget("retiled")
-        return bool(undone) or self.passes.redo_what_can_gain(binary.kernels, self.module)
+        if undone or self.passes.redo_what_can_gain(binary.kernels, self.module):
+            return True
+        if is_moved := self._quotients_move_fmas(binary):
+            self.passes.undo(group_quotients, "with it, other products and sums may have become FMAs")
+        return is_moved
+
+    def _quotients_move_fmas(self, binary: Binary) -> bool:
+        if group_quotients not in self.passes.applied:
+            return False
+        written = [Facts(kernel, self.retiled) for kernel in self.retiled.kernels]
+        has_sums = deep_stack.retry_if_deep(lambda: any(facts.fusion.sums_products for facts in written))
+        return has_sums and not compute_alike(binary, self._build_without(group_quotients.name))
 
     def _may_move_fmas(self) -> bool:
         if set(self.passes.applied).issubset(pipeline.RETILE):
@@ -171,10 +183,9 @@ class Compilation:
         written = [Facts(kernel, self.as_read) for kernel in self.as_read.kernels]
         return deep_stack.retry_if_deep(lambda: any(facts.fusion.has_parted_sum for facts in (*self.facts, *written)))
 
-    def _build_without_rewrites(self) -> Binary:
-        """Those of the tile level stay."""
-        plain = Compilation(self.func, self.options, self.out_idx)
-        plain.passes.leave_out_optional()
+    def _build_without(self, rewrite: str) -> Binary:
+        """A pass's name, or `optional` for all. Those of the tile level stay."""
+        plain = Compilation(self.func, self.options.with_flags(flag_without(rewrite)), self.out_idx)
         plain.as_read, plain.retiled = self.as_read, self.retiled
         return self.build(plain.source)
 

@@ -39,12 +39,6 @@ class Settings:
         return {name: getattr(self, name) for name in changed}
 
 
-_FAST_MATH: dict[str, Any] = {
-    "fast_math": True,
-    "flush_subnormals": True,
-    "precise_division": False,
-    "precise_sqrt": False,
-}
 _SWITCHES = {
     "ftz": "flush_subnormals",
     "prec-div": "precise_division",
@@ -60,12 +54,11 @@ _HARMLESS = re.compile(
 
 def resolve_settings(options: CompileOptions) -> Settings:
     configs, flags = dict(options.pass_configs), nvcc_flags.of(options)
-    settings = Settings(options.arch, preprocessor_flags=includes.Preprocessor.of(flags).words())
+    switches: dict[str, Any] = {_SWITCHES[name]: on for name, on in nvcc_flags.float_switches(options).items()}
+    words = includes.Preprocessor.of(flags).words()
+    settings = Settings(options.arch, nvcc_flags.is_fast_math(options), preprocessor_flags=words, **switches)
     if (level := configs.get("tl.ptxas_register_usage_level")) is not None:
         flags.append(nvcc_flags.Flag("ptxas-options", f"--register-usage-level={int(level)}"))
-    # As in nvcc, a switch that is spelt out wins over --use_fast_math wherever it stands. Otherwise the last one does.
-    if configs.get("tl.enable_fast_math") or any(flag.name == "use_fast_math" for flag in flags):
-        settings = replace(settings, **_FAST_MATH)
     for flag in flags:
         settings = _apply(settings, *flag)
     return settings
@@ -75,11 +68,8 @@ def _apply(settings: Settings, name: str, value: str) -> Settings:
     match name:
         case "pre-include" if os.path.isabs(value) and not os.path.isfile(value):
             warnings.warn(f"there is no file {value}, which -include names", BackendWarning, stacklevel=1)
-        case _ if name in ("use_fast_math", *nvcc_flags.PATHS, *nvcc_flags.MACROS):
+        case _ if name in ("use_fast_math", *_SWITCHES, *nvcc_flags.PATHS, *nvcc_flags.MACROS):
             pass
-        case _ if name in _SWITCHES:
-            switch: dict[str, Any] = {_SWITCHES[name]: value == "true"}
-            return replace(settings, **switch)
         case "generate-line-info":
             return replace(settings, line_info=True)
         case "maxrregcount":

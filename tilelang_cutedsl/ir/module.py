@@ -37,6 +37,8 @@ class Kernel(Node):
     """The program has mbarriers or a schedule of its own, so nothing is known of who waits for whom."""
     has_movable_guards: bool = False
     """The tile passes may move its guards, and it has floats whose product and sum could become an FMA."""
+    relaxes_floats: bool = False
+    """Its flags flush subnormals, or let a division be approximate."""
     waits_at_entry: bool = False
     """Its body starts only when the kernels before it have ended, even if it is launched sooner."""
     is_self_contained: bool = False

@@ -95,6 +95,7 @@ _enter(_PURE, *(f"__{a}_as_{b}" for pair in _BIT_CASTS for a, b in (pair, pair[:
 _enter(_PURE, *_spelt("__halves2{0} __floats2{0}_rn __float22{0}_rn", ("half2", "bfloat162")))
 _enter(_PURE, "__pack_half2", "__pack_nv_bfloat162", "tl.pack_b16", "tl.pack_b8x4")
 _enter(_PURE, "own.rounded_cast", "own.cast_lanes", "own.predicated", "own.wrapped", "own.fused_sum")
+_enter(Traits(has_slow_path=True), "own.quotients")
 
 # Pointers. A pointer that becomes a number escapes, unless the number is only compared.
 

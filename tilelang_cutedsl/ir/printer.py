@@ -66,6 +66,7 @@ class _Printer:
                 "cluster",
                 "manages_barriers",
                 "has_movable_guards",
+                "relaxes_floats",
                 "waits_at_entry",
                 "is_self_contained",
             ),

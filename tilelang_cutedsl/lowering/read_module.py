@@ -37,6 +37,9 @@ def read_module(
     kernels = tuple(KernelReader(func, names).read(shapes, writable_references) for func in functions.values())
     if _manages_barriers(lowered.func) or dict(options.pass_configs).get("tl.enable_auto_warp_specialization"):
         kernels = tuple(ir.updated(kernel, manages_barriers=True) for kernel in kernels)
+    switches = nvcc_flags.float_switches(options)
+    if switches["ftz"] or not switches["prec-div"]:
+        kernels = tuple(ir.updated(kernel, relaxes_floats=True) for kernel in kernels)
     host = HostReader(lowered.host[str(lowered.func.attrs["global_symbol"])], functions)
     return ir.Module(host.read(_outputs(lowered.func, out_idx), first_location(lowered.func.body)), kernels, source)
 

@@ -24,6 +24,7 @@ from tilelang_cutedsl.passes.manager import Observer, PassManager
 from tilelang_cutedsl.passes.optimize.arithmetic.absolute_maxima import shorten_absolute_maxima
 from tilelang_cutedsl.passes.optimize.arithmetic.divisions import simplify_divisions
 from tilelang_cutedsl.passes.optimize.arithmetic.gathered_halves import widen_gathered_halves
+from tilelang_cutedsl.passes.optimize.arithmetic.quotients import group_quotients
 from tilelang_cutedsl.passes.optimize.arithmetic.whole_words import widen_whole_words
 from tilelang_cutedsl.passes.optimize.launch.block_order import order_blocks
 from tilelang_cutedsl.passes.optimize.launch.block_packing import pack_small_blocks
@@ -143,6 +144,7 @@ OPTIMIZE = (
     keep_arrays_in_registers,  # after `early-loads`, which adds arrays
     pair_stores,
     keep_store_order,
+    group_quotients,  # after the passes that match a loop of loads or stores
     order_blocks,  # late: a renumbered block has no known range
     predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )

@@ -11,6 +11,8 @@ from tilelang_cutedsl.toolchain.cubin import machine_code
 OPERATIONS = {"FFMA": 0x23, "FMUL": 0x20, "FADD": 0x21, "DFMA": 0x2B, "DMUL": 0x28, "DADD": 0x29}
 """The lowest 9 of an instruction's 128 bits, on sm_80 to sm_120."""
 _TRADES = (("FFMA", "FMUL"), ("FFMA", "FADD"), ("DFMA", "DMUL"), ("DFMA", "DADD"))
+_FLUSHES = 1 << 16
+"""In the upper 64 bits of a 32-bit operation. These are counted apart, since `tl.quotients` adds some."""
 
 
 def fuse_differently(one: Binary, other: Binary) -> bool:
@@ -18,11 +20,22 @@ def fuse_differently(one: Binary, other: Binary) -> bool:
     for first, second in zip(one.kernels, other.kernels, strict=True):
         gained = operations(one.cubin, first.symbol)
         gained.subtract(operations(other.cubin, second.symbol))
-        if any(gained[fused] * gained[plain] < 0 for fused, plain in _TRADES):
+        if any(gained[fused + mode] * gained[plain + mode] < 0 for fused, plain in _TRADES for mode in ("", ".FTZ")):
             return True
     return False
 
 
+def compute_alike(one: Binary, other: Binary) -> bool:
+    """They have as many of each operation, apart from those that flush."""
+    pairs = zip(one.kernels, other.kernels, strict=True)
+    counts = ((operations(one.cubin, a.symbol), operations(other.cubin, b.symbol)) for a, b in pairs)
+    return all(first[name] == second[name] for first, second in counts for name in OPERATIONS)
+
+
 def operations(cubin: bytes, symbol: str) -> Counter[str]:
-    codes = Counter(start & 0x1FF for (start,) in struct.iter_unpack("<H14x", machine_code(cubin, symbol)))
-    return Counter({name: codes[code] for name, code in OPERATIONS.items()})
+    names = {code: name for name, code in OPERATIONS.items()}
+    return Counter(
+        name + ".FTZ" * bool(upper & _FLUSHES and name.startswith("F"))
+        for lower, upper in struct.iter_unpack("<QQ", machine_code(cubin, symbol))
+        if (name := names.get(lower & 0x1FF))
+    )

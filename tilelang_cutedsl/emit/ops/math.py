@@ -169,6 +169,7 @@ def _register_rounded() -> None:
             extern(f"__{'fma' if is_fma else 'd' + operation}_{mode}")(_in_mode(operation, mode, _always(F64)))
     rule("tl.fma")(_in_mode("fma", "rn", _result))
     rule("own.fused_sum")(_function("fused_sum", 3, _result))
+    rule("own.quotients")(_function("quotients", 2, _result))
     rule("tl.fmul")(_in_mode("mul", "rn", _result))
 
 
