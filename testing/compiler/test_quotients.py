@@ -59,6 +59,12 @@ def test_the_sums_before_and_after_keep_their_fmas(form):
     assert compiled_with_the_same_sums(shapes.dividing(form)) == {"applied"}
 
 
+def test_a_product_is_followed_through_casts_that_llvm_folds():
+    product = 'T.cast(T.cast(b[i] * b[1], "float64"), "float32")'
+    func = shapes.kernel("for i in T.unroll(8):", f"    x = {product}", "    a[i] = x - T.max(a[i] / b[0], 0)")
+    assert "applied" not in compiled_with_the_same_sums(func)
+
+
 def test_a_group_that_changes_the_arithmetic_is_undone_alone():
     """The last lane's result is never used, so only the group would compute it."""
     func = shapes.kernel("for i in T.unroll(8):", "    a[i] = (a[i] * b[i] + 1) / b[0]", "a[7] = 0")

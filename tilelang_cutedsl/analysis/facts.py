@@ -12,6 +12,7 @@ from tilelang_cutedsl.analysis.effects import EffectAnalysis
 from tilelang_cutedsl.analysis.fusion import Fusion
 from tilelang_cutedsl.analysis.geometry import geometry_of
 from tilelang_cutedsl.analysis.loops import Loops
+from tilelang_cutedsl.analysis.product_sums import ProductSums
 from tilelang_cutedsl.analysis.ranges import Ranges
 from tilelang_cutedsl.analysis.roles import Roles
 from tilelang_cutedsl.analysis.twin_products import TwinProducts
@@ -78,3 +79,7 @@ class Facts:
     @lazy
     def twin_products(self) -> TwinProducts:
         return TwinProducts(self.nodes)
+
+    @lazy
+    def product_sums(self) -> ProductSums:
+        return ProductSums(self.nodes)

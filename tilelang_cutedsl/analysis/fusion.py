@@ -10,6 +10,7 @@ from __future__ import annotations
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_private
 from tilelang_cutedsl.analysis.loops import Loops
+from tilelang_cutedsl.analysis.origins import holder
 
 _Age = int | None
 """How many edges of branches came before the first product that a value may be. None if it is no product."""
@@ -37,10 +38,6 @@ class Fusion:
         }
         self._follow(kernel.body, is_repeat=False)
 
-    @property
-    def sums_products(self) -> bool:
-        return self._sum_count > 0
-
     def _follow(self, block: ir.Block, is_repeat: bool) -> None:
         for stmt in block:
             sum_count = self._sum_count
@@ -65,8 +62,7 @@ class Fusion:
 
     def _follow_sums(self, stmt: ir.Stmt, has_sum: bool) -> None:
         nodes = [node for value in ir.operands(stmt) for node in ir.walk(value)]
-        names = (node.buffer if isinstance(node, ir.Load) else node for node in nodes)
-        edges = _oldest(*(self._sums.get(name) for name in names if isinstance(name, ir.Var)))
+        edges = _oldest(*(self._sums.get(name) for name in map(holder, nodes) if isinstance(name, ir.Var)))
         self.has_parted_sum |= edges is not None and edges < self._if_edges
         # Nothing moves a call that threads make together, so a sum that feeds one stays above it.
         is_held = any(isinstance(node, ir.Call) and ir.traits(node).convergent != ir.Scope.THREAD for node in nodes)

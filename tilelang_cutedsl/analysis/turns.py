@@ -10,9 +10,9 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis import loops
 from tilelang_cutedsl.analysis.aliases import is_pointer, is_private
 from tilelang_cutedsl.analysis.facts import Facts
+from tilelang_cutedsl.analysis.origins import holder
 
 Definition = ir.Bind | ir.Store
-_PURE = (ir.Traits(), ir.Traits(has_slow_path=True))
 
 
 class Turns:
@@ -36,7 +36,7 @@ class Turns:
 
     def source_of(self, value: ir.Node, stmt: Definition) -> Definition | None:
         """For a name or a load in the statement's value: what gave it its value, if that is earlier in the turn."""
-        return self._sources[stmt].get(value.buffer if isinstance(value, ir.Load) else value)
+        return self._sources[stmt].get(holder(value))
 
     def is_independent(self, value: ir.Node, stmt: Definition) -> bool:
         """Of a part of the statement's value."""
@@ -52,7 +52,7 @@ class Turns:
                 return False
             case ir.Var():
                 return value not in self._inside or source in self._independent
-            case ir.Call() if ir.traits(value) not in _PURE:
+            case ir.Call() if not ir.traits(value).is_function:
                 return False
         return all(self.is_independent(child, stmt) for child in ir.children(value))
 

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_private, is_shared
+from tilelang_cutedsl.analysis.origins import Origins, holder
 from tilelang_cutedsl.support.dtypes import HANDLE
 
 _Kinds = frozenset[Hashable]
@@ -20,14 +21,10 @@ _PACKING = (ir.Broadcast, ir.Shuffle)
 
 class TwinProducts:
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        self._values: dict[ir.Var, list[ir.Node]] = defaultdict(list)
+        self._origins = Origins(node for node in nodes if not (isinstance(node, ir.Store) and is_shared(node.buffer)))
         summed: list[ir.Node] = []
         kept: list[ir.Node] = []
         for node in nodes:
-            if isinstance(node, (ir.Bind, ir.Alloc)):
-                self._values[node.var].extend(ir.children(node))
-            elif isinstance(node, ir.Store) and not is_shared(node.buffer):
-                self._values[node.buffer].append(node.value)
             if not _only_passes_on(node):
                 is_sum = isinstance(node, ir.Binary) and node.op in ("+", "-")
                 (summed if is_sum else kept).extend(filter(_is_float, ir.children(node)))
@@ -55,7 +52,7 @@ class TwinProducts:
         return found
 
     def _kinds_of(self, value: ir.Node) -> _Kinds:
-        if (value := _holder(value)) not in self._kinds:
+        if (value := holder(value)) not in self._kinds:
             sources = self._reached([value], (*_PACKING, ir.Cast, ir.Select))
             self._kinds[value] = frozenset(filter(None, map(self._kind, sources)))
         return self._kinds[value]
@@ -67,26 +64,10 @@ class TwinProducts:
                 return ("constant", abs(node.value))
             case ir.Binary() | ir.Call():
                 return node.op
-        return node if isinstance(node, ir.Var) and (node.dtype == HANDLE or node not in self._values) else None
+        return node if isinstance(node, ir.Var) and (node.dtype == HANDLE or node not in self._origins.values) else None
 
     def _reached(self, values: Iterable[ir.Node], through: type | tuple[type, ...]) -> Iterator[ir.Node]:
-        """What goes into the values, through names, arrays, tensors and some kinds of node."""
-        seen = {*map(_holder, values)}
-        waiting = [*seen]
-        while waiting:
-            yield (node := waiting.pop())
-            sources: Iterable[ir.Node] = ()
-            if isinstance(node, ir.Var):
-                sources = self._values.get(node, ())
-            elif isinstance(node, through):
-                sources = (node.then, node.otherwise) if isinstance(node, ir.Select) else ir.children(node)
-            fresh = {*map(_holder, sources)} - seen
-            seen |= fresh
-            waiting += fresh
-
-
-def _holder(value: ir.Node) -> ir.Node:
-    return value.buffer if isinstance(value, ir.Load) else value
+        return self._origins.of(values, lambda node: isinstance(node, through))
 
 
 def _only_passes_on(node: ir.Node) -> bool:

@@ -161,16 +161,14 @@ class Compilation:
             self._forget("retiled")
         if undone or self.passes.redo_what_can_gain(binary.kernels, self.module):
             return True
-        if is_moved := self._quotients_move_fmas(binary):
+        if is_changed := self._quotients_change_counts(binary):
             self.passes.undo(group_quotients, "with it, other products and sums may have become FMAs")
-        return is_moved
+        return is_changed
 
-    def _quotients_move_fmas(self, binary: Binary) -> bool:
-        if group_quotients not in self.passes.applied:
+    def _quotients_change_counts(self, binary: Binary) -> bool:
+        if group_quotients not in self.passes.applied or not any(facts.product_sums.all for facts in self.facts):
             return False
-        written = [Facts(kernel, self.retiled) for kernel in self.retiled.kernels]
-        has_sums = deep_stack.retry_if_deep(lambda: any(facts.fusion.sums_products for facts in written))
-        return has_sums and not compute_alike(binary, self._build_without(group_quotients.name))
+        return not compute_alike(binary, self._build_without(group_quotients.name))
 
     def _may_move_fmas(self) -> bool:
         if set(self.passes.applied).issubset(pipeline.RETILE):

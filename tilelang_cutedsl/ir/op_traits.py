@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 class Use(enum.Flag):
@@ -79,6 +79,10 @@ class Traits:
     """The user sees that it ran, even if the kernel then traps."""
     has_slow_path: bool = False
     """Its machine code has a branch."""
+    adds: bool = False
+    """It is a float sum, which may become an FMA."""
+    may_end_in_product: bool = True
+    """If it computes a float, its last step may be fused with a sum that takes the result."""
     uses_tensor_cores: bool = False
     multiplies: bool = False
     """It is a product of matrices, and not one of the ops that serve those."""
@@ -90,6 +94,11 @@ class Traits:
     """Another kernel may act on it: a trigger, or the fence that a program puts between its data and a flag."""
     is_opaque: bool = False
     """It is code that the linker joins in, or an op that the table lacks."""
+
+    @property
+    def is_function(self) -> bool:
+        """Of its arguments' values, and of nothing else."""
+        return replace(self, has_slow_path=False, adds=False, may_end_in_product=True) == Traits()
 
 
 ANYTHING = Traits(

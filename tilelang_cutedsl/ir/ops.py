@@ -65,7 +65,7 @@ _PURE, _STATEFUL = Traits(), Traits(has_state=True)
 
 # Numbers
 
-_MATHS = [name for name in (*maths.LIBRARY, *maths.EXACT, "rsqrt", "scalbn") if name != "sqrt"]
+_MATHS = [name for name in (*maths.LIBRARY, *maths.EXACT, "rsqrt", "scalbn") if name not in ("sqrt", "log2")]
 _MATHS_FORMS = "{0} {0}f h{0} __{0} __{0}ll tirx.{0}"
 _MODES = ("rn", "rz", "ru", "rd")
 _FLOATS, _INTEGERS = ("half", "bfloat16", "float", "double"), ("short", "ushort", "int", "uint", "ll", "ull")
@@ -74,13 +74,16 @@ _BIT_CASTS = [("float", "int"), ("float", "uint"), ("double", "longlong")]
 _BIT_CASTS += itertools.product(("half", "bfloat16"), ("short", "ushort"))
 
 _enter(Traits(has_slow_path=True), "sqrt", "sqrtf")
+_enter(Traits(may_end_in_product=False), *_spelt(_MATHS_FORMS, ["log2"]))
 _enter(_PURE, *_spelt(_MATHS_FORMS, _MATHS), *_spelt("h{0} __{0} __{0}ll tirx.{0}", ["sqrt"]))
 _enter(_PURE, *_spelt("__{0}f tl.__{0}", maths.APPROXIMATE))
 _enter(_PURE, *_spelt("{0} tirx.{0}", ("isnan", "isinf", "isfinite", "signbit")))
 _enter(_PURE, *_spelt("tl.ieee_{}", ("add", "sub", "mul", "fdiv", "frcp", "fsqrt", "frsqrt", "fmaf")))
 _enter(_PURE, *_spelt("__f{0}_{1} __d{0}_{1}", ("add", "sub", "mul", "div", "rcp", "sqrt"), _MODES))
 _enter(_PURE, *_spelt("__fmaf_{0} __fma_{0}", _MODES), "tl.fma", "tl.fmul", "tl.clamp_symmetric")
-_enter(_PURE, *_spelt("tl.{0}2 __h{0}", ("add", "sub", "mul", "min", "max", "abs", "fma")))
+_enter(Traits(adds=True), *_spelt("tl.{0}2 __h{0}", ("add", "sub")))
+_enter(Traits(may_end_in_product=False), *_spelt("tl.{0}2 __h{0}", ("min", "max", "abs")))
+_enter(_PURE, *_spelt("tl.{0}2 __h{0}", ("mul", "fma")))
 _enter(_PURE, *_spelt("tl.{0}_nan tl.{0}2_nan __h{0}_nan {0} u{0} ll{0} ull{0}", ("min", "max")))
 _enter(_PURE, *_spelt("__h{}_rn", ("add", "sub", "mul")), "__hdiv", "hrcp", "abs", "labs", "llabs")
 _enter(_PURE, "__fdividef", "fdividef", "__tanhf", "__saturatef", "__frsqrt_rn", "tl.fast_rcp", "tl::fast_rcp")

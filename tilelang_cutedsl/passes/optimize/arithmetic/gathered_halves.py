@@ -19,9 +19,10 @@ from tilelang_cutedsl.support.dtypes import BF16
 @optional("gathered-halves")
 def widen_gathered_halves(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     facts = context.facts
-    writes = [access for access in facts.aliases.accesses if access.use != Use.READ]
-    gathered = {each.buffer for each in writes if _gathers(each.node)}
-    mixed = {each.buffer for each in writes if not _gathers(each.node)}
+    gathered, mixed = set[ir.Var](), set[ir.Var]()
+    for access in facts.aliases.accesses:
+        if access.use != Use.READ:
+            (gathered if _gathers(access.node) else mixed).add(access.buffer)
 
     def widen(node: ir.Cast) -> ir.Expr:
         load, lanes = node.value, node.dtype.lanes

@@ -7,8 +7,9 @@ several turns' operands are ready before their quotients are used.
 A group holds more registers, which a small launch can spare and a large one cannot. So by default it is large only
 where lanes share a divisor's reciprocal, and a pair where an operand is constant.
 
-Precondition: divisions are correctly rounded, and the kernel has no twin products. A loop runs all its turns, and the
-operands do not depend on earlier ones. If the kernel sums products, a second build shows that their FMAs stay.
+Precondition: divisions are correctly rounded. A loop runs all its turns, and the operands do not depend on earlier
+ones. The kernel has no twin products. If it sums products, a second build has as many FMAs, and no sum's FMA could
+change without changing that count.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from tilelang_cutedsl.support.dtypes import F32, I32
 
 EVERYWHERE = Knob("everywhere", False, (False, True), tried=(True,))
 _MOST_LANES = 8
+_PACKS_FLOATS_FROM_SM = 100
 
 
 @optional("quotients", knobs=(EVERYWHERE,), is_tuned=True, undo_if=spills)
@@ -33,8 +35,12 @@ def group_quotients(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     facts = context.facts
     if kernel.relaxes_floats or not any(_is_division(node, facts) for node in facts.nodes):
         return kernel
+    sums = facts.product_sums
     if facts.twin_products.summed:
         context.declined("a product that is summed may also be computed for another use")
+        return kernel
+    if sums.has_uncounted or (sums.all and context.target.sm >= _PACKS_FLOATS_FROM_SM):
+        context.declined("a sum may become an FMA of a kind that is not counted")
         return kernel
 
     def visit(node: ir.Node) -> ir.Node | ir.Block:
@@ -47,7 +53,16 @@ def group_quotients(kernel: ir.Kernel, context: Context) -> ir.Kernel:
             return ir.Call(node.dtype, "own.quotients", (_as_constant(node.a, 1, facts) or node.a, node.b))
         return node
 
-    return ir.map_children(kernel, visit)
+    def after_contested_sums(block: ir.Block) -> ir.Block:
+        """Earlier code is compiled as it was. In later code, LLVM's and ptxas's order of two products may change."""
+        last = max((n for n, stmt in enumerate(block) if not sums.contested.isdisjoint(ir.walk(stmt))), default=None)
+        if last is None:
+            return ir.map_block(block, visit)
+        if any(_is_division(node, facts) for node in ir.walk(block[: last + 1])):
+            context.declined("a sum of two products could fuse the other one", block[last].location)
+        return (*block[: last + 1], *ir.map_block(block[last + 1 :], visit))
+
+    return ir.map_blocks(kernel, after_contested_sums)
 
 
 def _is_division(node: ir.Node, facts: Facts) -> TypeGuard[ir.Binary]:

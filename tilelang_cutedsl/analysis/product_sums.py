@@ -1,0 +1,73 @@
+"""The float sums that may take a product, and so become an FMA, whatever LLVM folds between the two."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.origins import Origins, holder
+
+_PASSING_ON = (ir.Broadcast, ir.Shuffle, ir.Cast, ir.Select, ir.Let)
+
+
+class _Products(NamedTuple):
+    exist: bool
+    are_narrow: bool
+
+
+class ProductSums:
+    def __init__(self, nodes: Sequence[ir.Node]) -> None:
+        self._origins = Origins(nodes)
+        self._known: dict[ir.Node, _Products] = {}
+        self.all: set[ir.Node] = set()
+        self.contested: set[ir.Node] = set()
+        """With a product on each side. Which one is fused does not show in a count of instructions."""
+        self.has_uncounted = False
+        """Some may be made in 16 bits, or lie in code that we cannot see into."""
+        for node in nodes:
+            if isinstance(node, ir.Call) and ir.traits(node).is_opaque:
+                self.has_uncounted = True
+            elif _is_sum(node):
+                sides = [side for side in map(self._products_in, ir.children(node)) if side.exist]
+                self.all.update([node] * bool(sides))
+                self.contested.update([node] * (len(sides) > 1))
+                self.has_uncounted |= any(side.are_narrow or _is_narrow(node) for side in sides)
+
+    def _products_in(self, value: ir.Node) -> _Products:
+        if (value := holder(value)) not in self._known:
+            origins = [*self._origins.of([value], _passes_on)]
+            # LLVM can move a product, and then its sum, into the 16 bits that it is rounded to.
+            narrow = self._origins.of(filter(_is_narrow, origins), _passes_on)
+            self._known[value] = _Products(any(map(_is_product, origins)), any(map(_is_product, narrow)))
+        return self._known[value]
+
+
+def _is_float(node: ir.Node) -> bool:
+    return isinstance(node, ir.Expr) and node.dtype.is_float
+
+
+def _is_narrow(node: ir.Node) -> bool:
+    return isinstance(node, ir.Expr) and node.dtype.is_float and node.dtype.bits == 16
+
+
+def _is_sum(node: ir.Node) -> bool:
+    if isinstance(node, ir.Call):
+        return ir.traits(node).adds
+    return isinstance(node, ir.Binary) and node.op in ("+", "-") and _is_float(node)
+
+
+def _is_product(node: ir.Node) -> bool:
+    """A quotient or a function may end in one."""
+    if isinstance(node, ir.Call):
+        return (
+            _is_float(node)
+            and ir.traits(node).is_function
+            and ir.traits(node).may_end_in_product
+            and not _passes_on(node)
+        )
+    return isinstance(node, ir.Binary) and node.op in ("*", "div") and _is_float(node)
+
+
+def _passes_on(node: ir.Node) -> bool:
+    return isinstance(node, _PASSING_ON) or getattr(node, "op", "") in ("min", "max", "tirx.reinterpret")
