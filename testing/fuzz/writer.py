@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
 
 def write(seed):
-    return _Writer(random.Random(seed), divides_rows=seed % 4 == 1).program()
+    return _Writer(random.Random(seed), is_arithmetic=seed % 4 == 1).program()
 
 
 def _indented(lines):
@@ -32,8 +32,8 @@ def _indented(lines):
 
 
 class _Writer:
-    def __init__(self, chooser, divides_rows):
-        self.chooser, self.pick, self.divides_rows = chooser, chooser.choice, divides_rows
+    def __init__(self, chooser, is_arithmetic):
+        self.chooser, self.pick, self.is_arithmetic = chooser, chooser.choice, is_arithmetic
         self.features = frozenset(chooser.sample(FEATURES, chooser.randint(1, 4)))
         self.threads = self.pick((32, 32, 64, 128) if self.features & {"warps", "copies"} else (32, 32, 64, 48))
         self.floats, self.integers = self.pick((3, 4, 8, 8, 16)), self.pick((1, 2, 4, 5))
@@ -136,6 +136,8 @@ class _Writer:
         forms = ["({} + {})", "({} - {})", "({} * {})", "({} / {})", "({} / {})", "T.max({}, {})"]
         forms += ["T.max({0}, T.max({1}, 0 - {1}))", "(T.sqrt(T.abs({})) + {})"]
         forms += [f"T.if_then_else({self.condition()}, {{}}, {{}})"]
+        if self.is_arithmetic:
+            forms += [f"({{}} * {self.number(0)} {sign} {self.number(0)} * {{}})" for sign in "+-"]
         forms += ['({} + T.call_extern("float32", "peek", ' + self.element(["A"]) + "))"] * (
             "references" in self.features
         )
@@ -162,7 +164,7 @@ class _Writer:
 
     def statement(self, depth):
         kinds = [self.assignment, self.assignment, self.binding, self.store, self.short_branch, self.run_of_stores]
-        kinds += [self.assertion, *[self.row_of_quotients] * 4 * self.divides_rows]
+        kinds += [self.assertion, *[self.row_of_quotients] * 4 * self.is_arithmetic]
         kinds += [lambda: self.branch(depth), lambda: self.loop(depth), lambda: self.loop(depth)] * (depth > 0)
         special = {"in place": self.update, "twin": self.update, "pointers": self.update, "atomics": self.atomic}
         special.update(references=self.reference, exits=self.exit)

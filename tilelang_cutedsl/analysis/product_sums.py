@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilelang_cutedsl import ir
+from tilelang_cutedsl.analysis.aliases import is_pointer, is_private
 from tilelang_cutedsl.analysis.origins import Origins, holder
+from tilelang_cutedsl.support.lazy import lazy
 
 _PASSING_ON = (ir.Broadcast, ir.Shuffle, ir.Cast, ir.Select, ir.Let)
 
@@ -18,7 +20,7 @@ class _Products(NamedTuple):
 
 class ProductSums:
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        self._origins = Origins(nodes)
+        self._nodes, self._origins = nodes, Origins(nodes)
         self._known: dict[ir.Node, _Products] = {}
         self.all: set[ir.Node] = set()
         self.contested: set[ir.Node] = set()
@@ -34,6 +36,18 @@ class ProductSums:
                 self.contested.update([node] * (len(sides) > 1))
                 self.has_uncounted |= any(side.are_narrow or _is_narrow(node) for side in sides)
 
+    @lazy
+    def deciding_buffers(self) -> frozenset[ir.Var]:
+        """Of `a * b + c * d`, LLVM fuses the product whose factors were loaded first. These are where they are from."""
+        in_registers = Origins(
+            node for node in self._nodes if not isinstance(node, ir.Store) or is_private(node.buffer)
+        )
+        commuting = (each for each in self.contested if getattr(each, "op", "") != "-")
+        origins = in_registers.of(commuting, _is_data)
+        return frozenset(
+            each for each in origins if isinstance(each, ir.Var) and is_pointer(each) and not is_private(each)
+        )
+
     def _products_in(self, value: ir.Node) -> _Products:
         if (value := holder(value)) not in self._known:
             origins = [*self._origins.of([value], _passes_on)]
@@ -45,6 +59,10 @@ class ProductSums:
 
 def _is_float(node: ir.Node) -> bool:
     return isinstance(node, ir.Expr) and node.dtype.is_float
+
+
+def _is_data(node: ir.Node) -> bool:
+    return isinstance(node, ir.Expr) and not is_pointer(node)
 
 
 def _is_narrow(node: ir.Node) -> bool:

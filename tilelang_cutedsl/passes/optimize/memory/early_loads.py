@@ -4,7 +4,7 @@ Neither LLVM nor ptxas moves a load above a branch. An assertion is one, and IEE
 A barrier holds loads back in the same way.
 
 Precondition: a load keeps its conditions, and nothing that it passes can change its address or what it reads. An
-assertion that moves with the loads passes no print.
+assertion that moves with the loads passes no print. No load among them has a say in which of two products is fused.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class _Scheduler:
         if not ir.blocks(stmt) or not self._loads(stmt):
             return (stmt,)
         stmt = ir.map_blocks(stmt, self.block)
-        if not has_turns_to_batch(stmt) or not self._branches(stmt):
+        if not has_turns_to_batch(stmt) or not self._branches(stmt) or self._decides_fmas((stmt,)):
             return (stmt,)
         result = self._across_turns(stmt, self._room)
         if len(result) > 1:
@@ -75,7 +75,7 @@ class _Scheduler:
         if len(run) < 2 or not self._loads(run[0]):
             return run
         after_branch = next((i + 1 for i, stmt in enumerate(run) if self._branches(stmt)), len(run))
-        if not any(map(self._loads, run[after_branch:])):
+        if not any(map(self._loads, run[after_branch:])) or self._decides_fmas(run):
             return run
         early, late = LoadMover(run, self._tensors, self._facts, self._room // 4).split(after_branch)
         if early:
@@ -86,6 +86,12 @@ class _Scheduler:
             # Only the assertion that has now moved kept this load from sliding down to its use.
             late = (replace(first, value=pinned(first.value, self._tensors)), *late[1:])
         return (*early, *late)
+
+    def _decides_fmas(self, region: ir.Block) -> bool:
+        deciding = (self._facts.aliases.buffers(each) for each in self._facts.product_sums.deciding_buffers)
+        if decides := not self._effects.of(region).reads.isdisjoint(frozenset().union(*deciding)):
+            self._context.declined("the order of the loads decides which of two products is fused", region[0].location)
+        return decides
 
     def _loads(self, stmt: ir.Stmt) -> bool:
         return not self._effects.of(stmt).reads.isdisjoint(self._tensors)
