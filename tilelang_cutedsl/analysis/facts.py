@@ -82,4 +82,4 @@ class Facts:
 
     @lazy
     def product_sums(self) -> ProductSums:
-        return ProductSums(self.nodes)
+        return ProductSums(self.kernel)

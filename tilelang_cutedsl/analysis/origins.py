@@ -9,9 +9,12 @@ from tilelang_cutedsl import ir
 
 
 class Origins:
-    def __init__(self, nodes: Iterable[ir.Node]) -> None:
-        """The bindings, allocations and stores among the nodes are followed."""
+    def __init__(self, nodes: Iterable[ir.Node] = ()) -> None:
         self.values: dict[ir.Var, list[ir.Node]] = defaultdict(list)
+        self.follow(nodes)
+
+    def follow(self, nodes: Iterable[ir.Node]) -> None:
+        """The bindings, allocations and stores among them."""
         for node in nodes:
             if isinstance(node, (ir.Bind, ir.Alloc)):
                 self.values[node.var].extend(ir.children(node))

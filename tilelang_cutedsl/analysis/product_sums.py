@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilelang_cutedsl import ir
@@ -19,14 +19,20 @@ class _Products(NamedTuple):
 
 
 class ProductSums:
-    def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        self._nodes, self._origins = nodes, Origins(nodes)
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._kernel, self._origins = kernel, Origins()
         self._known: dict[ir.Node, _Products] = {}
         self.all: set[ir.Node] = set()
         self.contested: set[ir.Node] = set()
         """With a product on each side. Which one is fused does not show in a count of instructions."""
         self.has_uncounted = False
         """Some may be made in 16 bits, or lie in code that we cannot see into."""
+        for step in _steps(kernel.body):
+            self._take([*ir.walk(step)])
+
+    def _take(self, nodes: list[ir.Node]) -> None:
+        self._origins.follow(nodes)
+        self._known.clear()
         for node in nodes:
             if isinstance(node, ir.Call) and ir.traits(node).is_opaque:
                 self.has_uncounted = True
@@ -40,7 +46,7 @@ class ProductSums:
     def deciding_buffers(self) -> frozenset[ir.Var]:
         """Of `a * b + c * d`, LLVM fuses the product whose factors were loaded first. These are where they are from."""
         in_registers = Origins(
-            node for node in self._nodes if not isinstance(node, ir.Store) or is_private(node.buffer)
+            node for node in ir.statements(self._kernel) if not isinstance(node, ir.Store) or is_private(node.buffer)
         )
         commuting = (each for each in self.contested if getattr(each, "op", "") != "-")
         origins = in_registers.of(commuting, _is_data)
@@ -55,6 +61,16 @@ class ProductSums:
             narrow = self._origins.of(filter(_is_narrow, origins), _passes_on)
             self._known[value] = _Products(any(map(_is_product, origins)), any(map(_is_product, narrow)))
         return self._known[value]
+
+
+def _steps(block: ir.Block) -> Iterator[ir.Node]:
+    """In order. A loop is one step, since its end comes before its next turn."""
+    for stmt in block:
+        if isinstance(stmt, ir.If):
+            yield stmt.condition
+            yield from _steps((*stmt.then, *stmt.otherwise))
+        else:
+            yield stmt
 
 
 def _is_float(node: ir.Node) -> bool:
