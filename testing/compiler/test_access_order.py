@@ -26,6 +26,7 @@ def test_loads_start_before_the_first_division(name):
     step, count = shapes.STEPS[name]
 
     def early_loads(*flags):
+        flags = ("--cutedsl-no-quotients", *flags)  # which also brings loads together
         ptx = built(shapes.rows_kernel(step), pass_configs=shapes.UNCHECKED, compile_flags=flags).ptx
         return re.split(r"\b(?:div|sqrt)\.rn", ptx)[0].count("ld.global")
 
