@@ -27,7 +27,7 @@ class Fusion:
         self._sums: dict[ir.Var, int] = {}
         """Of each name that depends on a sum of a product: how many edges of `if`s came before that sum."""
         self._if_edges = self._sum_count = 0
-        self._ages: dict[ir.Var, _Age] = {}
+        self._ages: dict[ir.Node, _Age] = {}
         self._edges = self._loads = 0
         self._undecided: list[tuple[int, ir.If]] = []
         self._open: list[ir.If] = []
@@ -62,7 +62,7 @@ class Fusion:
 
     def _follow_sums(self, stmt: ir.Stmt, has_sum: bool) -> None:
         nodes = [node for value in ir.operands(stmt) for node in ir.walk(value)]
-        edges = _oldest(*(self._sums.get(name) for name in map(holder, nodes) if isinstance(name, ir.Var)))
+        edges = _oldest(*(self._sums.get(name) for name in nodes if isinstance(name, ir.Var)))
         self.has_parted_sum |= edges is not None and edges < self._if_edges
         # Nothing moves a call that threads make together, so a sum that feeds one stays above it.
         is_held = any(isinstance(node, ir.Call) and ir.traits(node).convergent != ir.Scope.THREAD for node in nodes)
@@ -89,7 +89,7 @@ class Fusion:
         age = _oldest(*map(self._age, ir.children(value)))
         if isinstance(value, (ir.Var, ir.Load)):
             self._loads += isinstance(value, ir.Load) and not is_private(value.buffer)
-            return self._ages.get(value.buffer if isinstance(value, ir.Load) else value)
+            return self._ages.get(holder(value))
         self._edges += _has_slow_path(value) or (self._loads > loads and bool(ir.lazy_fields(value)))
         if not (isinstance(value, ir.Expr) and value.dtype.is_float):
             return None

@@ -92,6 +92,12 @@ def advance(index: ir.Expr, counter: ir.Var, i: int) -> int | None:
     return total
 
 
+def gives_each_turn_its_own(load: ir.Load, loop: ir.For) -> bool:
+    """Whether each turn's elements lie past the last one's. Names in the index must not change with the turn."""
+    steps = (advance(load.index, loop.var, turn) for turn in range((turns(loop) or 0) - 1))
+    return all(step is not None and step >= load.dtype.lanes for step in steps)
+
+
 def value_at(node: ir.Node, counter: ir.Var, i: int) -> int | None:
     """For an expression that depends on the counter alone."""
     match node:

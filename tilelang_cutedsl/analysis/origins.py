@@ -40,3 +40,7 @@ class Origins:
 def holder(value: ir.Node) -> ir.Node:
     """A load's buffer, or else the value itself."""
     return value.buffer if isinstance(value, ir.Load) else value
+
+
+def is_float(node: ir.Node) -> bool:
+    return isinstance(node, ir.Expr) and node.dtype.is_float

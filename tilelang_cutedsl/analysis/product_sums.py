@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_pointer, is_private
-from tilelang_cutedsl.analysis.origins import Origins, holder
+from tilelang_cutedsl.analysis.origins import Origins, holder, is_float
 from tilelang_cutedsl.support.lazy import lazy
 
 _PASSING_ON = (ir.Broadcast, ir.Shuffle, ir.Cast, ir.Select, ir.Let)
@@ -73,10 +73,6 @@ def _steps(block: ir.Block) -> Iterator[ir.Node]:
             yield stmt
 
 
-def _is_float(node: ir.Node) -> bool:
-    return isinstance(node, ir.Expr) and node.dtype.is_float
-
-
 def _is_data(node: ir.Node) -> bool:
     return isinstance(node, ir.Expr) and not is_pointer(node)
 
@@ -88,19 +84,19 @@ def _is_narrow(node: ir.Node) -> bool:
 def _is_sum(node: ir.Node) -> bool:
     if isinstance(node, ir.Call):
         return ir.traits(node).adds
-    return isinstance(node, ir.Binary) and node.op in ("+", "-") and _is_float(node)
+    return isinstance(node, ir.Binary) and node.op in ("+", "-") and is_float(node)
 
 
 def _is_product(node: ir.Node) -> bool:
     """A quotient or a function may end in one."""
     if isinstance(node, ir.Call):
         return (
-            _is_float(node)
+            is_float(node)
             and ir.traits(node).is_function
             and ir.traits(node).may_end_in_product
             and not _passes_on(node)
         )
-    return isinstance(node, ir.Binary) and node.op in ("*", "div") and _is_float(node)
+    return isinstance(node, ir.Binary) and node.op in ("*", "div") and is_float(node)
 
 
 def _passes_on(node: ir.Node) -> bool:

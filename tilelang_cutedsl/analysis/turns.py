@@ -19,7 +19,7 @@ class Turns:
     """For a loop that counts from 0 to a constant, and surely runs all its turns."""
 
     def __init__(self, loop: ir.For, facts: Facts) -> None:
-        self._loop, self._facts, self._count = loop, facts, loops.turns(loop) or 0
+        self.loop, self._facts, self.count = loop, facts, loops.turns(loop) or 0
         self._inside = {stmt.var for stmt in ir.statements(loop.body) if isinstance(stmt, (ir.Bind, ir.Alloc, ir.For))}
         self.definitions = [stmt for stmt in loop.body if isinstance(stmt, (ir.Bind, ir.Store))]
         stores = {stmt.buffer: stmt for stmt in self.definitions if isinstance(stmt, ir.Store)}
@@ -46,7 +46,7 @@ class Turns:
                 is_known = source in self._independent if source else self._is_own(value)
                 return is_known and _is_same_element(value, self._elements[buffer])
             case ir.Load(buffer=buffer):
-                is_changed = buffer in self._inside or self._may_change(self._loop, buffer)
+                is_changed = buffer in self._inside or self._may_change(self.loop, buffer)
                 return not is_changed and self.is_independent(value.index, stmt)
             case ir.Expr() if is_pointer(value) or isinstance(value, ir.Let):
                 return False
@@ -59,17 +59,17 @@ class Turns:
     def repeats(self, value: ir.Expr, stmt: Definition, turns: int) -> bool:
         """Whether an independent value is, on average, the same in two or more of the first turns."""
         waiting: list[tuple[ir.Node, Definition]] = [(value, stmt)]
-        varying, followed, first = [], set(), range(min(turns, self._count))
+        varying, followed, first = [], set(), range(min(turns, self.count))
         while waiting:
             node, user = waiting.pop()
             if source := self.source_of(node, user):
                 waiting += [(source.value, source)] * (source not in followed)
                 followed.add(source)
-            elif loops.value_at(node, self._loop.var, 0) is not None:
+            elif loops.value_at(node, self.loop.var, 0) is not None:
                 varying.append(node)
             else:
                 waiting += ((child, user) for child in ir.children(node))
-        taken = {tuple(loops.value_at(node, self._loop.var, turn) for node in varying) for turn in first}
+        taken = {tuple(loops.value_at(node, self.loop.var, turn) for node in varying) for turn in first}
         return 2 * len(taken) <= len(first)
 
     def _has_one_element(self, store: ir.Store) -> bool:
@@ -80,13 +80,12 @@ class Turns:
             return False
         others = (
             stmt.value if isinstance(stmt, ir.Store) and _is_same_element(stmt, store) else stmt
-            for stmt in self._loop.body
+            for stmt in self.loop.body
         )
         return not any(self._may_change(each, store.buffer) for each in others)
 
     def _is_own(self, load: ir.Load) -> bool:
-        steps = (loops.advance(load.index, self._loop.var, turn) for turn in range(self._count - 1))
-        return load.buffer not in self._inside and all(step is not None and step >= load.dtype.lanes for step in steps)
+        return load.buffer not in self._inside and loops.gives_each_turn_its_own(load, self.loop)
 
     def _may_change(self, node: ir.Node, pointer: ir.Var) -> bool:
         return self._facts.effects.may_change(node, self._facts.aliases.buffers(pointer))

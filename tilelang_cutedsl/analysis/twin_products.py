@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_private, is_shared
-from tilelang_cutedsl.analysis.origins import Origins, holder
+from tilelang_cutedsl.analysis.origins import Origins, holder, is_float
 from tilelang_cutedsl.support.dtypes import HANDLE
 
 _Kinds = frozenset[Hashable]
@@ -27,7 +27,7 @@ class TwinProducts:
         for node in nodes:
             if not _only_passes_on(node):
                 is_sum = isinstance(node, ir.Binary) and node.op in ("+", "-")
-                (summed if is_sum else kept).extend(filter(_is_float, ir.children(node)))
+                (summed if is_sum else kept).extend(filter(is_float, ir.children(node)))
         self._kinds: dict[ir.Node, _Kinds] = {}
         others = self._products(kept)
         self.summed = [
@@ -73,7 +73,3 @@ class TwinProducts:
 def _only_passes_on(node: ir.Node) -> bool:
     is_kept_in_registers = isinstance(node, ir.Store) and is_private(node.buffer)
     return is_kept_in_registers or isinstance(node, (ir.Bind, ir.Alloc, *_PACKING))
-
-
-def _is_float(node: ir.Node) -> bool:
-    return isinstance(node, ir.Expr) and node.dtype.is_float

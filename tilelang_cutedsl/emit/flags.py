@@ -40,6 +40,7 @@ class Settings:
 
 
 _SWITCHES = {
+    "use_fast_math": "fast_math",
     "ftz": "flush_subnormals",
     "prec-div": "precise_division",
     "prec-sqrt": "precise_sqrt",
@@ -55,8 +56,7 @@ _HARMLESS = re.compile(
 def resolve_settings(options: CompileOptions) -> Settings:
     configs, flags = dict(options.pass_configs), nvcc_flags.of(options)
     switches: dict[str, Any] = {_SWITCHES[name]: on for name, on in nvcc_flags.float_switches(options).items()}
-    words = includes.Preprocessor.of(flags).words()
-    settings = Settings(options.arch, nvcc_flags.is_fast_math(options), preprocessor_flags=words, **switches)
+    settings = Settings(options.arch, preprocessor_flags=includes.Preprocessor.of(flags).words(), **switches)
     if (level := configs.get("tl.ptxas_register_usage_level")) is not None:
         flags.append(nvcc_flags.Flag("ptxas-options", f"--register-usage-level={int(level)}"))
     for flag in flags:
@@ -68,7 +68,7 @@ def _apply(settings: Settings, name: str, value: str) -> Settings:
     match name:
         case "pre-include" if os.path.isabs(value) and not os.path.isfile(value):
             warnings.warn(f"there is no file {value}, which -include names", BackendWarning, stacklevel=1)
-        case _ if name in ("use_fast_math", *_SWITCHES, *nvcc_flags.PATHS, *nvcc_flags.MACROS):
+        case _ if name in (*_SWITCHES, *nvcc_flags.PATHS, *nvcc_flags.MACROS):
             pass
         case "generate-line-info":
             return replace(settings, line_info=True)

@@ -60,15 +60,18 @@ def of(options: CompileOptions) -> list[Flag]:
     return parse([*([configured] if isinstance(configured, str) else map(str, configured)), *options.nvcc_flags])
 
 
-def is_fast_math(options: CompileOptions) -> bool:
-    return bool(dict(options.pass_configs).get("tl.enable_fast_math")) or Flag("use_fast_math") in of(options)
-
-
 def float_switches(options: CompileOptions) -> dict[str, bool]:
     """As in nvcc, one that is spelt out wins over --use_fast_math wherever it stands. Otherwise the last one does."""
-    is_fast = is_fast_math(options)
-    defaults = {"ftz": is_fast, "prec-div": not is_fast, "prec-sqrt": not is_fast, "fmad": True}
-    return defaults | {name: value == "true" for name, value in of(options) if name in SWITCHES}
+    flags = of(options)
+    is_fast = bool(dict(options.pass_configs).get("tl.enable_fast_math")) or Flag("use_fast_math") in flags
+    defaults = {
+        "use_fast_math": is_fast,
+        "ftz": is_fast,
+        "prec-div": not is_fast,
+        "prec-sqrt": not is_fast,
+        "fmad": True,
+    }
+    return defaults | {name: value == "true" for name, value in flags if name in SWITCHES}
 
 
 def parse(flags: Iterable[str]) -> list[Flag]:

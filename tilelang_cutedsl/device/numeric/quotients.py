@@ -4,8 +4,7 @@ ptxas gives each `div.rn` a reciprocal, a correction, and a branch to a routine 
 steps, with one branch for all lanes. So they overlap, and lanes that have one divisor share its reciprocal.
 
 Given the correctly rounded reciprocal, one correction gives the correctly rounded quotient, unless a step overflows or
-underflows (Brisebarre, Muller and Raina, "Accelerating correctly rounded floating-point division when the divisor is
-known in advance", 2004).
+underflows. ptxas relies on the same, and the tests try the quotients that lie nearest to a tie.
 """
 
 from __future__ import annotations

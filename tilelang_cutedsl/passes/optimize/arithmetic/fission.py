@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilelang_cutedsl import ir
-from tilelang_cutedsl.analysis import Facts, loops
 from tilelang_cutedsl.analysis.turns import Definition, Turns
 from tilelang_cutedsl.support.dtypes import HANDLE, I32, DType
 
@@ -18,9 +17,9 @@ _ZERO = ir.Const(I32, 0)
 class Fission:
     """For each group of `turns` turns: a loop that gathers operands, the operation, and then the rest of the turns."""
 
-    def __init__(self, loop: ir.For, turns: int, facts: Facts) -> None:
-        self._loop, self._turns, self._analysis = loop, turns, Turns(loop, facts)
-        self._groups = (loops.turns(loop) or 0) // turns
+    def __init__(self, analysis: Turns, turns: int) -> None:
+        self._loop, self._turns, self._analysis = analysis.loop, turns, analysis
+        self._groups = analysis.count // turns
         self._group, self._turn = ir.Var(I32, "group"), ir.Var(I32, "turn")
         self._before: list[ir.Stmt] = []
         self._gathering: list[ir.Stmt] = []

@@ -35,18 +35,17 @@ def group_quotients(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     facts = context.facts
     if kernel.relaxes_floats or not any(_is_division(node, facts) for node in facts.nodes):
         return kernel
-    sums = facts.product_sums
     if facts.twin_products.summed:
         context.declined("a product that is summed may also be computed for another use")
         return kernel
+    sums = facts.product_sums
     if sums.has_uncounted or (sums.all and context.target.sm >= _PACKS_FLOATS_FROM_SM):
         context.declined("a sum may become an FMA of a kind that is not counted")
         return kernel
 
     def visit(node: ir.Node) -> ir.Node | ir.Block:
-        if isinstance(node, ir.For) and (turns := _turns_to_group(node, context)):
-            context.applied(f"{turns} turns of a loop divide together", node.location)
-            return _split(node, turns, facts)
+        if isinstance(node, ir.For) and (split := _split(node, context)):
+            return split
         node = ir.map_children(node, visit)
         if _is_division(node, facts) and node.dtype.lanes > 1 and _lanes_worth_grouping(node, False, context):
             context.applied("the lanes of a vector divide together")
@@ -93,13 +92,13 @@ def _lanes_worth_grouping(division: ir.Binary, turns_share_divisor: bool, contex
     return 2 if any(_constant(operand, context.facts) for operand in (division.a, division.b)) else 0
 
 
-def _turns_to_group(loop: ir.For, context: Context) -> int:
-    """0 for a loop that stays whole."""
+def _split(loop: ir.For, context: Context) -> ir.Block | None:
+    """None for a loop that stays whole."""
     facts, count = context.facts, loops.counts_to(loop) or 0
     definitions = (stmt for stmt in loop.body if isinstance(stmt, (ir.Bind, ir.Store)))
     found = [(node, stmt) for stmt in definitions for node in _always_run(stmt.value) if _is_division(node, facts)]
     if not found or count < 2 or loop.var.dtype != I32 or not loops.is_unrolled(loop):
-        return 0
+        return None
     effects, analysis = facts.effects.of(loop), Turns(loop, facts)
     if len(found) < sum(_is_division(node, facts) for node in ir.walk(loop)):
         context.declined("a division of the loop runs only under a condition, or in an inner loop", loop.location)
@@ -112,8 +111,10 @@ def _turns_to_group(loop: ir.For, context: Context) -> int:
             _lanes_worth_grouping(node, analysis.repeats(node.b, stmt, _MOST_LANES), context) // node.dtype.lanes
             for node, stmt in found
         )
-        return max((turns for turns in range(2, most + 1) if count % turns == 0), default=0)
-    return 0
+        if turns := max((turns for turns in range(2, most + 1) if count % turns == 0), default=0):
+            context.applied(f"{turns} turns of a loop divide together", loop.location)
+            return _in_groups(analysis, turns, facts)
+    return None
 
 
 def _always_run(value: ir.Node) -> Iterator[ir.Node]:
@@ -124,8 +125,8 @@ def _always_run(value: ir.Node) -> Iterator[ir.Node]:
             yield from _always_run(child)
 
 
-def _split(loop: ir.For, turns: int, facts: Facts) -> ir.Block:
-    fission = Fission(loop, turns, facts)
+def _in_groups(analysis: Turns, turns: int, facts: Facts) -> ir.Block:
+    fission = Fission(analysis, turns)
 
     def grouped(value: ir.Expr, stmt: Definition) -> ir.Expr:
         value = ir.map_children(value, lambda child: grouped(child, stmt))

@@ -9,7 +9,7 @@ from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.analysis.aliases import is_pointer, is_private
 from tilelang_cutedsl.analysis.effects import Effects
-from tilelang_cutedsl.analysis.loops import advance, counts_to, is_unrolled
+from tilelang_cutedsl.analysis.loops import counts_to, gives_each_turn_its_own, is_unrolled
 from tilelang_cutedsl.passes.legalize.unused import without_unused
 from tilelang_cutedsl.support.dtypes import HANDLE, I32
 
@@ -166,10 +166,9 @@ class LoadMover:
         """Whether each turn of the loop reads elements that no other does, and writes no others of that tensor."""
         if self._loop is None or self._region != (self._loop,) or not self._bound.isdisjoint(ir.walk(load.index)):
             return False
-        steps = (advance(load.index, self._loop.var, i) or 0 for i in range((counts_to(self._loop) or 0) - 1))
         accesses = (access for node in self._inside for access in self._facts.aliases.accesses_of(node))
         writes = (each.node for each in accesses if each.buffer is load.buffer and ir.Use.WRITE in each.use)
-        return min(steps) >= load.dtype.lanes and all(_writes_exactly(node, load) for node in writes)
+        return gives_each_turn_its_own(load, self._loop) and all(_writes_exactly(node, load) for node in writes)
 
 
 def _writes_exactly(node: ir.Node, load: ir.Load) -> bool:
