@@ -12,6 +12,8 @@ from tilelang_cutedsl.support.file_digests import FileDigest
 FORMAT_VERSION = 1
 MAX_BYTES = 256 << 20
 """Of the stored form."""
+PRODUCTS_FILE = "tilelang-cutedsl-products"
+"""In the line table of a build that is made only to be compared, a line of this file is a product's number."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
 PARTED_SUMS = (702, 771, 1020, 1080, 1494, 2320, 3138, 3944, 5292, 5380)
 """Seeds whose FMAs the other rewrites move, through a branch, a division's slow path or the stack."""
+RIVAL_PRODUCTS = (401, 1017, 2641, 4085)
+"""Seeds in which the rewrites make LLVM or ptxas fuse the other product of a sum. In 2641, LLVM drops its line."""
 
 
 def small_trials(monkeypatch):
@@ -57,16 +59,16 @@ def test_a_wrong_analysis_is_found(question, lie, monkeypatch):
     assert any(map(fails, small_trials(monkeypatch)))
 
 
-@pytest.mark.parametrize("seed", [*SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS])
+@pytest.mark.parametrize("seed", [*SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS, *RIVAL_PRODUCTS])
 def test_the_same_products_are_fused(seed):
     trial = Trial(seed)
     on, off = (disassemble(each.artifact().binary.cubin) for each in (trial.on, trial.off))
     assert Counter(re.findall("FFMA|FMUL", on)) == Counter(re.findall("FFMA|FMUL", off)) != Counter()
     assert bool(trial.on.passes.applied) == (seed in SUMS_IN_SHORT_BRANCHES)
-    assert (trial.on.source == trial.off.source) == (seed in PARTED_SUMS)
+    assert (trial.on.source == trial.off.source) == (seed not in SUMS_IN_SHORT_BRANCHES)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", [*range(16), *SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS])
+@pytest.mark.parametrize("seed", [*range(16), *SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS, *RIVAL_PRODUCTS])
 def test_on_the_gpu(seed):
     assert not Trial(seed).on_gpu()

@@ -3,7 +3,7 @@
 import pytest
 import tilelang
 import torch
-from support import argmax_shapes, load_shapes, quotient_shapes
+from support import argmax_shapes, load_shapes, quotient_shapes, rival_sums
 from support import tuned_shapes as shapes
 from support.operations import differing
 
@@ -131,3 +131,13 @@ def test_gathered_halves():
     bits, answer = shapes.gather_case()
     y = tilelang.compile(shapes.gather_and_widen, out_idx=1)(on_card(bits).view(torch.bfloat16))
     assert y.cpu().numpy().tobytes() == answer.tobytes()
+
+
+@pytest.mark.parametrize("name", rival_sums.SWAPPED)
+def test_a_sum_of_two_products_has_the_same_bits_without_the_rewrites(name):
+    func = rival_sums.SWAPPED[name]()
+    x = torch.randn(8, 32, dtype=torch.float64 if name == "float64" else torch.float32, device="cuda")
+    on, off = torch.zeros_like(x), torch.zeros_like(x)
+    tilelang.compile(func)(x, on)
+    tilelang.compile(func, compile_flags=["--cutedsl-no-optional"])(x, off)
+    assert on[1].all() and torch.equal(on, off)

@@ -157,7 +157,7 @@ def test_the_plan_follows_a_modules_pass(monkeypatch):
         return grid[0], values[2:], entry["param_sizes"], entry["dependent"]
 
     assert launch_of(compilation(triples)) == (1, [], [8, 8], False)
-    monkeypatch.setattr(pipeline, "AFTER_LOWERING", (relaunch, *pipeline.AFTER_LOWERING))
+    monkeypatch.setattr(pipeline, "OPTIMIZE", (relaunch, *pipeline.OPTIMIZE))
     changed = compilation(triples)
     assert launch_of(changed) == (9, [77], [8, 8, 8], True)
     assert "extra" in changed.source

@@ -59,13 +59,15 @@ ODD = [
 
 
 def structure(value, seen):
-    """Every field but the lines and the variables' names, so that what the printer leaves out shows."""
+    """Every field but lines, numbers of products and names of variables, so that what the printer leaves out shows."""
     if isinstance(value, ir.Var):
         return seen.setdefault(value, len(seen)), value.dtype, value.pointee, value.scope
     if isinstance(value, ir.Const):
         return value.dtype, float(value.value).hex() if value.dtype.is_float else int(value.value)
     if dataclasses.is_dataclass(value):
-        fields = [structure(part, seen) for name, part in sorted(vars(value).items()) if name != "location"]
+        fields = [
+            structure(part, seen) for name, part in sorted(vars(value).items()) if name not in ("location", "number")
+        ]
         return ir.Cast if isinstance(value, ir.Cast) else type(value), fields
     return [structure(part, seen) for part in value] if isinstance(value, tuple) else value
 

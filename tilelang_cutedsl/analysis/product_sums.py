@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from tilelang_cutedsl import ir
 from tilelang_cutedsl.analysis.aliases import is_pointer, is_private
@@ -14,8 +15,18 @@ _PASSING_ON = (ir.Broadcast, ir.Shuffle, ir.Cast, ir.Select, ir.Let)
 
 
 class _Products(NamedTuple):
-    exist: bool
+    numbers: frozenset[int]
     are_narrow: bool
+
+
+def with_numbered_products(module: ir.Module) -> ir.Module:
+    """From 1 on, through all its kernels."""
+    numbers = itertools.count(1)
+
+    def number(node: ir.Node) -> ir.Node:
+        return ir.updated(node, number=next(numbers)) if _is_product(node) else node
+
+    return ir.updated(module, kernels=tuple(ir.rewrite(kernel, number) for kernel in module.kernels))
 
 
 class ProductSums:
@@ -24,7 +35,9 @@ class ProductSums:
         self._known: dict[ir.Node, _Products] = {}
         self.all: set[ir.Node] = set()
         self.contested: set[ir.Node] = set()
-        """With a product on each side. Which one is fused does not show in a count of instructions."""
+        """With a product on each side. Only one can be fused."""
+        self.rivals: set[int] = set()
+        """The numbers of their products."""
         self.has_uncounted = False
         """Some may be made in 16 bits, or lie in code that we cannot see into."""
         for step in _steps(kernel.body):
@@ -37,10 +50,17 @@ class ProductSums:
             if isinstance(node, ir.Call) and ir.traits(node).is_opaque:
                 self.has_uncounted = True
             elif _is_sum(node):
-                sides = [side for side in map(self._products_in, ir.children(node)) if side.exist]
+                sides = [side for side in map(self._products_in, ir.children(node)) if side.numbers]
                 self.all.update([node] * bool(sides))
-                self.contested.update([node] * (len(sides) > 1))
+                if len(sides) > 1:
+                    self.contested.add(node)
+                    self.rivals.update(*(side.numbers for side in sides))
                 self.has_uncounted |= any(side.are_narrow or _is_narrow(node) for side in sides)
+
+    @lazy
+    def numbers(self) -> set[int]:
+        """Of all the kernel's products."""
+        return {node.number for node in ir.walk(self._kernel) if _is_product(node)}
 
     @lazy
     def deciding_buffers(self) -> frozenset[ir.Var]:
@@ -59,7 +79,8 @@ class ProductSums:
             origins = [*self._origins.of([value], _passes_on)]
             # LLVM can move a product, and then its sum, into the 16 bits that it is rounded to.
             narrow = self._origins.of(filter(_is_narrow, origins), _passes_on)
-            self._known[value] = _Products(any(map(_is_product, origins)), any(map(_is_product, narrow)))
+            numbers = frozenset(each.number for each in origins if _is_product(each))
+            self._known[value] = _Products(numbers, any(map(_is_product, narrow)))
         return self._known[value]
 
 
@@ -87,7 +108,7 @@ def _is_sum(node: ir.Node) -> bool:
     return isinstance(node, ir.Binary) and node.op in ("+", "-") and is_float(node)
 
 
-def _is_product(node: ir.Node) -> bool:
+def _is_product(node: ir.Node) -> TypeGuard[ir.Binary | ir.Call]:
     """A quotient or a function may end in one."""
     if isinstance(node, ir.Call):
         return (

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang_cutedsl import emit, host, ir, lowering, toolchain
 from tilelang_cutedsl.analysis import Facts
 from tilelang_cutedsl.analysis.launches import argument_usage
+from tilelang_cutedsl.analysis.product_sums import with_numbered_products
 from tilelang_cutedsl.analysis.summary import summarize
 from tilelang_cutedsl.artifact import Artifact, Binary
 from tilelang_cutedsl.compat import prover
+from tilelang_cutedsl.driver.fma_check import FmaCheck
 from tilelang_cutedsl.errors import CompileError, ForeignCallError, Location, UnsupportedError
 from tilelang_cutedsl.options import CompileOptions, flag_without
 from tilelang_cutedsl.passes import pipeline, variants
+from tilelang_cutedsl.passes.base import Pass
 from tilelang_cutedsl.passes.manager import Observer
-from tilelang_cutedsl.passes.optimize.arithmetic.quotients import group_quotients
 from tilelang_cutedsl.passes.optimize.tiles.guards import guards_may_part_sums
 from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
 from tilelang_cutedsl.toolchain.first_wait import waits_first
-from tilelang_cutedsl.toolchain.float_mix import compute_alike, fuse_differently
 
 _OLDEST_SM = 80
 
@@ -41,6 +43,8 @@ class Compilation:
         self.func, self.options, self.out_idx = func, options, out_idx
         self.passes = pipeline.manager_for(options, observer)
         self._writable_references = False
+        self._binaries: dict[str, Binary] = {}
+        """By their source. The plain build is wanted again when a pass is undone."""
 
     @lazy
     def lowered(self) -> lowering.Lowered:
@@ -69,8 +73,11 @@ class Compilation:
 
     @lazy
     def module(self) -> ir.Module:
-        module = self.retiled
-        module = deep_stack.retry_if_deep(lambda: self.passes.run(pipeline.AFTER_LOWERING, module))
+        def rewritten(read: ir.Module) -> ir.Module:
+            legal = with_numbered_products(self.passes.run(pipeline.LEGALIZE, read))
+            return self.passes.run((*pipeline.OPTIMIZE, *pipeline.FINISH), legal)
+
+        module = deep_stack.retry_if_deep(functools.partial(rewritten, self.retiled))
         ir.verify(module)
         return module
 
@@ -81,13 +88,7 @@ class Compilation:
     @lazy
     def source(self) -> str:
         """If a pass has changed a launch, the source carries the plan, so that an edited copy keeps working."""
-        module = self.module
-        plan = self.plan if module.host is not self.as_read.host else None
-        try:
-            return deep_stack.retry_if_deep(lambda: emit.emit_module(module, self.options, plan))
-        except emit.UnsupportedCall as error:
-            # Lowering keeps the lines of most statements, but the program as written has them all.
-            raise UnsupportedError(error.message, self._line_of(error.op) or error.location) from None
+        return self._emitted(self.plan if self.module.host is not self.as_read.host else None)
 
     @property
     def facts(self) -> list[Facts]:
@@ -101,16 +102,16 @@ class Compilation:
 
     def artifact(self) -> Artifact:
         self.start()
-        binary = self._build_own_source()
-        while self._learn_from(binary):
+        binary, check = self._build_own_source()
+        while self._learn_from(binary, check):
             self._forget("module", "plan", "source")
-            binary = self.build(self.source)
-        if self._may_move_fmas() and fuse_differently(binary, plain := self._build_without("optional")):
-            for each in set(self.passes.applied).difference(pipeline.RETILE):
-                self.passes.undo(each, "with the rewrites, other products and sums became FMAs")
+            binary, check = self._build_with_check()
+        if objection := check.objection(binary):
+            for each in self._rewrites:
+                self.passes.undo(each, objection)
             self.passes.leave_out_optional()
             self._forget("module", "plan", "source")
-            binary = plain
+            binary = self.build(self.source)
         return self.finish(self.source, binary, self.plan)
 
     def start(self) -> None:
@@ -122,7 +123,7 @@ class Compilation:
 
     def build(self, source: str) -> Binary:
         try:
-            return toolchain.build(source)
+            return self._binaries.get(source) or self._binaries.setdefault(source, toolchain.build(source))
         except ForeignCallError as error:
             raise type(error)(error.message, self._line_of(error.function)) from None
 
@@ -139,6 +140,14 @@ class Compilation:
         arguments = lowered, self.options, self.out_idx, self._writable_references
         return deep_stack.retry_if_deep(lambda: lowering.read_module(*arguments))
 
+    def _emitted(self, plan: dict[str, Any] | None = None, *, numbered: bool = False) -> str:
+        module = self.module
+        try:
+            return deep_stack.retry_if_deep(lambda: emit.emit_module(module, self.options, plan, numbered=numbered))
+        except emit.UnsupportedCall as error:
+            # Lowering keeps the lines of most statements, but the program as written has them all.
+            raise UnsupportedError(error.message, self._line_of(error.op) or error.location) from None
+
     def _try_retiling(self, written: ir.Module) -> ir.Module | str:
         """Or the reason to undo a pass."""
         func, target = self.lowered.func, self.passes.target
@@ -154,50 +163,48 @@ class Compilation:
         before, after = self.passes.facts(written.kernels[0], written), Facts(module.kernels[0], module)
         return variants.objection(before, after, target) or variants.joined(written, module, rounds, target)
 
-    def _learn_from(self, binary: Binary) -> bool:
+    def _learn_from(self, binary: Binary, check: FmaCheck) -> bool:
         """Whether to compile again. Only ptxas knows a kernel's registers, its spills and its FMAs."""
         undone = self.passes.undo_what_did_not_fit(binary.kernels)
         if not set(undone).isdisjoint(pipeline.RETILE):
             self._forget("retiled")
         if undone or self.passes.redo_what_can_gain(binary.kernels, self.module):
             return True
-        if is_changed := self._quotients_change_counts(binary):
-            self.passes.undo(group_quotients, "with it, other products and sums may have become FMAs")
-        return is_changed
+        if suspect := check.suspect(binary):
+            self.passes.undo(suspect, "with it, other products and sums may have become FMAs")
+        return bool(suspect)
 
-    def _quotients_change_counts(self, binary: Binary) -> bool:
-        if group_quotients not in self.passes.applied or not any(facts.product_sums.all for facts in self.facts):
-            return False
-        return not compute_alike(binary, self._build_without(group_quotients.name))
+    def _build_with_check(self) -> tuple[Binary, FmaCheck]:
+        source, module, facts = self.source, self.module, self.facts
+        as_read, retiled, rewrites = self.as_read, self.retiled, self._rewrites
 
-    def _may_move_fmas(self) -> bool:
-        if set(self.passes.applied).issubset(pipeline.RETILE):
-            return False
-        if any(facts.twin_products.read_tensors() for facts in self.facts):
-            return True
-        # Where the tile passes may run, `fixed-fma` decides the sums that branches part.
-        if any(ir.traits(call).multiplies for facts in self.facts for call in facts.calls):
-            return False
-        written = [Facts(kernel, self.as_read) for kernel in self.as_read.kernels]
-        return deep_stack.retry_if_deep(lambda: any(facts.fusion.has_parted_sum for facts in (*self.facts, *written)))
+        def build_other(without: str | None, *, numbered: bool = False) -> Binary:
+            options = self.options.with_flags(flag_without(without)) if without else self.options
+            other = Compilation(self.func, options, self.out_idx)
+            other.as_read, other.retiled = as_read, retiled
+            if not without:
+                other.module = module
+            return self.build(other._emitted(numbered=True) if numbered else other.source)
 
-    def _build_without(self, rewrite: str) -> Binary:
-        """A pass's name, or `optional` for all. Those of the tile level stay."""
-        plain = Compilation(self.func, self.options.with_flags(flag_without(rewrite)), self.out_idx)
-        plain.as_read, plain.retiled = self.as_read, self.retiled
-        return self.build(plain.source)
+        check = deep_stack.retry_if_deep(lambda: FmaCheck(facts, as_read, rewrites, build_other))
+        return self.build(source), check
 
-    def _build_own_source(self) -> Binary:
+    @property
+    def _rewrites(self) -> list[Pass]:
+        """The optional passes that changed the IR."""
+        return [each for each in self.passes.applied if each not in pipeline.RETILE]
+
+    def _build_own_source(self) -> tuple[Binary, FmaCheck]:
         """Only the C++ compiler knows whether imported C writes the elements that it is given."""
         try:
-            return self.build(self.source)
+            return self._build_with_check()
         except ForeignCallError as error:
             if not any(getattr(node, "reference", "") == "const" for facts in self.facts for node in facts.nodes):
                 raise
             self._writable_references = True
             self._forget("as_read", "retiled", "module", "plan", "source")
             with contextlib.suppress(CompileError):
-                return self.build(self.source)
+                return self._build_with_check()
             raise error from None
 
     @lazy

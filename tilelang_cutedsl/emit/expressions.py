@@ -26,6 +26,7 @@ class Expressions:
     ) -> None:
         self.kernel, self.geometry, self.settings, self.names = kernel, geometry, settings, names
         self.location: Location | None = kernel.location
+        self.shows_numbers = False
         self.state: dict[Any, Any] = {}
         """What an op family keeps for the length of one kernel."""
         self._used_types = used_types
@@ -133,7 +134,7 @@ class Expressions:
             case ir.Var():
                 return Code(self._vars[node])
             case ir.Binary():
-                return self._binary(node)
+                return self._numbered(self._binary(node), node.number)
             case ir.Const():
                 return _literal(node) if node.dtype in (I32, F32, BOOL) else self.value(node)
             case ir.Cast():
@@ -149,7 +150,7 @@ class Expressions:
             case ir.LaunchIndex():
                 return self._launch_index(node.tag)
             case ir.Call():
-                return self.effect(node) or Code("None")
+                return self._numbered(self.effect(node) or Code("None"), node.number)
             case ir.Not() if node.dtype == BOOL:
                 return Code(f"not {self.expr(node.value).within(Precedence.UNARY)}", Precedence.NOT)
             case ir.Not():
@@ -191,6 +192,9 @@ class Expressions:
             return rule(self, call)
         finally:
             self._calls.pop()
+
+    def _numbered(self, code: Code, product: int) -> Code:
+        return Code(f"{self.call('numbered', product)}({code})") if product and self.shows_numbers else code
 
     def _launch_index(self, tag: str) -> Code:
         family, _, axis = tag.partition(".")

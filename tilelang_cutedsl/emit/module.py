@@ -50,8 +50,12 @@ def function_names(module: ir.Module) -> list[str]:
     return [names.fresh(kernel.name, ascii_only=True) for kernel in module.kernels]
 
 
-def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, Any] | None = None) -> str:
+def emit_module(
+    module: ir.Module, options: CompileOptions, plan: Mapping[str, Any] | None = None, *, numbered: bool = False
+) -> str:
+    """With `numbered`, the cubin's line table tells which product each instruction belongs to."""
     kernels, functions = module.kernels, function_names(module)
+    options = options.with_flags("-lineinfo") if numbered else options
     settings, used_types, imports = resolve_settings(options), set[str](), Imports(module.imported_source)
     module_names, emitted = Names([*_RESERVED, *functions]), []
     for kernel, function in zip(kernels, functions, strict=True):
@@ -59,7 +63,7 @@ def emit_module(module: ir.Module, options: CompileOptions, plan: Mapping[str, A
             imports.kernels[kernel.name] = source
             continue
         emit = Expressions(kernel, geometry_of(module.launches(kernel.name)), settings, Names(_RESERVED), used_types)
-        emit.state[Imports] = imports
+        emit.state[Imports], emit.shows_numbers = imports, numbered
         emitted.append(_kernel(emit, function, module_names))
     fakes = {name: fake for kernel in emitted for name, fake in kernel.fakes.items()}
     target = ", ".join([repr(settings.arch), *(f"{k}={v!r}" for k, v in settings.target_keywords().items())])

@@ -60,6 +60,8 @@ class Binary(Expr):
     op: str
     a: Expr
     b: Expr
+    number: int = field(default=0, kw_only=True)
+    """Of a float product: which one it is, in its copies too. It is no part of the meaning, or of the text form."""
 
 
 @dataclass(eq=False, frozen=True)
@@ -159,6 +161,8 @@ class Call(Expr):
     annotations: Mapping[str, Any] = field(default_factory=dict)
     template: tuple[str, ...] = ()
     """`tl::AllReduce<tl::SumOp, 32>::run` is the op `tl::AllReduce::run`, with `tl::SumOp` and `32` here."""
+    number: int = field(default=0, kw_only=True)
+    """As a `Binary`'s, for a function that may end in a product."""
 
 
 @dataclass(eq=False, frozen=True)

@@ -66,7 +66,7 @@ def is_same(a: Node, b: Node) -> bool:
     """Whether two expressions are spelt alike, with the same variables."""
 
     def label(node: Node) -> object:
-        fields = {name: _exactly(value) for name, value in vars(node).items() if name not in node.CHILDREN}
+        fields = {name: _exactly(value) for name, value in vars(node).items() if name not in (*node.CHILDREN, "number")}
         return node if isinstance(node, Var) else (type(node), fields, len([*children(node)]))
 
     return [*map(label, walk(a))] == [*map(label, walk(b))]

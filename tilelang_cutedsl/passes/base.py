@@ -48,6 +48,8 @@ class Pass:
     """Given what ptxas made of a kernel that this changed: the reason to compile it again without, if any."""
     redo_if: Callable[[Facts, KernelInfo, Target], object] | None = None
     """Given what ptxas made of any kernel: whether to compile it again, with that as `Context.built`."""
+    is_counted: bool = False
+    """A kernel that sums products is also built without it. It is undone if a float operation's count differs."""
 
 
 def required(name: str, level: Level = Level.KERNEL) -> Callable[[Callable[[Any, Context], Any]], Pass]:
@@ -62,8 +64,9 @@ def optional(
     is_tuned: bool = False,
     undo_if: Callable[[KernelInfo], str | None] | None = None,
     redo_if: Callable[[Facts, KernelInfo, Target], object] | None = None,
+    is_counted: bool = False,
 ) -> Callable[[Callable[[Any, Context], Any]], Pass]:
-    return lambda run: Pass(name, level, run, True, knobs, is_tuned, undo_if, redo_if)
+    return lambda run: Pass(name, level, run, True, knobs, is_tuned, undo_if, redo_if, is_counted)
 
 
 def spills(built: KernelInfo) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import os
 import sys
 import threading
@@ -33,6 +34,11 @@ os.register_at_fork(after_in_child=_make_locks)
 
 
 def run(job: Callable[[], T]) -> T:
+    return start(job)()
+
+
+def start(job: Callable[[], T]) -> Callable[[], T]:
+    """Returns at once, with a function that waits for the result."""
     """Run a job in a thread with a large stack, and wait for it."""
     outcome: Future[T] = Future()
 
@@ -47,15 +53,16 @@ def run(job: Callable[[], T]) -> T:
         usual_size = threading.stack_size(_STACK_BYTES)
         try:
             thread.start()
-            is_started = True
         except RuntimeError:  # Threads or address space are limited, or Python is shutting down.
-            is_started = False
+            return functools.cache(job)
         finally:
             threading.stack_size(usual_size)
-    if not is_started:
-        return job()
-    thread.join()
-    return outcome.result()
+
+    def result() -> T:
+        thread.join()
+        return outcome.result()
+
+    return result
 
 
 def runner_for(func: Any) -> Callable[[Callable[[], Any]], Any]:

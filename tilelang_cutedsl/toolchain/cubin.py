@@ -47,6 +47,11 @@ def embedded_ptx(cubin: bytes) -> str:
     return "".join(f"{line.decode(errors='replace')}\n" for text in texts for line in text.split(b"\0") if line)
 
 
+def line_table(cubin: bytes) -> bytes:
+    """DWARF's. Empty without line info."""
+    return _sections(cubin).get(".debug_line", _Section(0, b"")).data
+
+
 def machine_code(cubin: bytes, symbol: str) -> bytes:
     return _sections(cubin)[f".text.{symbol}"].data
 

@@ -33,9 +33,13 @@ def compute_alike(one: Binary, other: Binary) -> bool:
 
 
 def operations(cubin: bytes, symbol: str) -> Counter[str]:
+    return operations_in(machine_code(cubin, symbol))
+
+
+def operations_in(code: bytes) -> Counter[str]:
     names = {code: name for name, code in OPERATIONS.items()}
     return Counter(
         name + ".FTZ" * bool(upper & _FLUSHES and name.startswith("F"))
-        for lower, upper in struct.iter_unpack("<QQ", machine_code(cubin, symbol))
+        for lower, upper in struct.iter_unpack("<QQ", code)
         if (name := names.get(lower & 0x1FF))
     )

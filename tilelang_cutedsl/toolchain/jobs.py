@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Binary
 from tilelang_cutedsl.compat import contract, versions
 from tilelang_cutedsl.errors import CompileError, SetupError, ToolchainError
+from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
@@ -47,6 +50,11 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
         if job.error is not None:
             raise job.error from None
         raise _report(source, f"CuTeDSL {job}", job.output) from None
+
+
+def meanwhile(building: Callable[[], Binary]) -> Callable[[], Binary]:
+    """Starts it beside the caller, and returns what waits for it. Inside a worker, builds have to take turns."""
+    return functools.cache(building) if worker.inside else deep_stack.start(building)
 
 
 def preload() -> None:

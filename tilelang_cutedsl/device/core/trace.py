@@ -6,10 +6,12 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from tilelang_cutedsl.artifact import PRODUCTS_FILE
 from tilelang_cutedsl.compat.cutedsl import ir
 
+T = TypeVar("T")
 _create = ir.Operation.create
 
 
@@ -52,21 +54,21 @@ class Trace:
         self.block = self._scope.regions[0].blocks.append()
         self.exit = self.block.create_after()
         self._point = ir.InsertionPoint(self.block)
-        self._location = ir.Location.current
+        self.location = ir.Location.current
 
     def set_location(self, location: Any) -> None:
         """MLIR keeps locations and insertion points on one stack, so both are entered again."""
         self.leave()
-        self._location = location
+        self.location = location
         self.enter()
 
     def enter(self) -> None:
-        self._location.__enter__()
+        self.location.__enter__()
         self._point.__enter__()
 
     def leave(self) -> None:
         self._point.__exit__(None, None, None)
-        self._location.__exit__(None, None, None)
+        self.location.__exit__(None, None, None)
 
     def new_block(self, *argument_types: Any) -> Any:
         return self.exit.create_before(*argument_types)
@@ -133,6 +135,18 @@ def tracing(target: Target) -> Iterator[Trace]:
 def source_line(file: str, line: int) -> None:
     """What follows came from this line of the user's program; profilers show it."""
     current().set_location(ir.Location.file(file, line, 1))
+
+
+def numbered(product: int) -> Callable[[T], T]:
+    """`numbered(3)(a * b)` is `a * b`, with the number in place of its line. The compiler's own checks read that."""
+    outer = current().location
+    source_line(PRODUCTS_FILE, product)
+
+    def end(value: T) -> T:
+        current().set_location(outer)
+        return value
+
+    return end
 
 
 def mlir_type(text: str) -> Any:

@@ -30,7 +30,7 @@ _MOST_LANES = 8
 _PACKS_FLOATS_FROM_SM = 100
 
 
-@optional("quotients", knobs=(EVERYWHERE,), is_tuned=True, undo_if=spills)
+@optional("quotients", knobs=(EVERYWHERE,), is_tuned=True, undo_if=spills, is_counted=True)
 def group_quotients(kernel: ir.Kernel, context: Context) -> ir.Kernel:
     facts = context.facts
     if kernel.relaxes_floats or not any(_is_division(node, facts) for node in facts.nodes):
