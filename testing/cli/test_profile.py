@@ -1,4 +1,7 @@
+import inspect
 import json
+import runpy
+import shutil
 
 import pytest
 import torch
@@ -134,3 +137,10 @@ def test_a_variable_gives_a_librarys_kernels_their_lines(monkeypatch):
     assert ".loc" not in tilelang_cutedsl.compile(reverse_rows(), arch="sm_90a").ptx
     monkeypatch.setenv("TILELANG_CUTEDSL_LINE_INFO", "1")
     assert "tuned_shapes.py" in disassemble(tilelang_cutedsl.compile(reverse_rows(), arch="sm_90a").cubin)
+
+
+@pytest.mark.parametrize("name", ['a "b".py', "a\\b.py", "é 日本.py"])
+def test_any_files_name_can_stand_in_the_lines(name, tmp_path):
+    script = shutil.copy(inspect.getfile(reverse_rows), tmp_path / name)
+    func = runpy.run_path(str(script))["reverse_rows"]()
+    assert tmp_path.name in tilelang_cutedsl.compile(func, arch="sm_90a", compile_flags=["-lineinfo"]).ptx

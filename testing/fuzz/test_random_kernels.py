@@ -21,8 +21,8 @@ SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
 PARTED_SUMS = (702, 771, 1020, 1080, 1494, 2320, 3138, 3944, 5292, 5380)
 """Seeds whose FMAs the other rewrites move, through a branch, a division's slow path or the stack."""
-RIVAL_PRODUCTS = (401, 1017, 2641, 4085)
-"""Seeds in which the rewrites make LLVM or ptxas fuse the other product of a sum. In 2641, LLVM drops its line."""
+RIVAL_PRODUCTS = (261, 401, 1017, 2641, 4085)
+"""Seeds whose rewrites make LLVM or ptxas fuse the other product of a sum. In 261 and 2641, it loses its line."""
 
 
 def small_trials(monkeypatch):
@@ -59,13 +59,19 @@ def test_a_wrong_analysis_is_found(question, lie, monkeypatch):
     assert any(map(fails, small_trials(monkeypatch)))
 
 
-@pytest.mark.parametrize("seed", [*SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS, *RIVAL_PRODUCTS])
+@pytest.mark.parametrize("seed", [*SUMS_IN_SHORT_BRANCHES, *PARTED_SUMS])
 def test_the_same_products_are_fused(seed):
     trial = Trial(seed)
     on, off = (disassemble(each.artifact().binary.cubin) for each in (trial.on, trial.off))
     assert Counter(re.findall("FFMA|FMUL", on)) == Counter(re.findall("FFMA|FMUL", off)) != Counter()
-    assert bool(trial.on.passes.applied) == (seed in SUMS_IN_SHORT_BRANCHES)
-    assert (trial.on.source == trial.off.source) == (seed not in SUMS_IN_SHORT_BRANCHES)
+    assert any(remark.outcome == "undone" for remark in trial.on.passes.remarks) == (seed in PARTED_SUMS)
+
+
+@pytest.mark.parametrize("seed", RIVAL_PRODUCTS)
+def test_a_swap_of_two_products_is_found(seed):
+    compiled = Trial(seed).on
+    compiled.artifact()
+    assert any("sum of two products" in remark.message for remark in compiled.passes.remarks)
 
 
 @pytest.mark.gpu

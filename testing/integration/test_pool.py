@@ -1,4 +1,6 @@
 import os
+import queue
+import select
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import pytest
 from integration.plugin_support import ROOT, fork, wait
 
 from tilelang_cutedsl.errors import BackendWarning, SetupError, UnsupportedError
+from tilelang_cutedsl.toolchain import SideBuilds, descriptors, jobs
 from tilelang_cutedsl.toolchain import pool as pool_module
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
@@ -191,3 +194,34 @@ def test_nothing_outlives_a_killed_script_with_no_main_guard(tmp_path, preload, 
 
 def test_workers_find_an_empty_library_in_place_of_the_driver(pool):
     assert pool.run(f"{JOBS}:has_driver_function", "cuInit") is False
+
+
+def test_a_job_is_killed_when_it_is_called_off(pool, tmp_path):
+    line, stop = descriptors.socket_pair()
+    pid_file = tmp_path / "pid"
+    with ThreadPoolExecutor() as threads:
+        job = threads.submit(pool.run, f"{JOBS}:hang", str(pid_file), time_limit=60, stop=stop)
+        while not (job.done() or (pid_file.exists() and pid_file.read_text())):
+            time.sleep(0.01)
+        line.hang_up()
+        with pytest.raises(JobError, match="was stopped"):
+            job.result()
+    assert_all_end(int(pid_file.read_text()))
+
+
+@pytest.mark.parametrize(("workers", "started"), [(1, 0), (2, 1), (8, 3)])
+def test_side_builds_leave_a_worker_and_end_with_their_compile(workers, started, monkeypatch):
+    monkeypatch.setenv("TILELANG_CUTEDSL_WORKERS", str(workers))
+    building = queue.Queue()
+
+    def build_until_stopped(source, stop):
+        building.put(source)
+        assert select.select([stop], [], [], 60)[0]
+
+    monkeypatch.setattr(jobs, "try_to_build", build_until_stopped)
+    side = SideBuilds()
+    pending = [side.start(lambda source=source: source) for source in "abc"]
+    for _ in range(started):
+        building.get(timeout=60)
+    side.close()
+    assert [each() for each in pending] == [None] * 3 and building.empty()

@@ -15,7 +15,7 @@ _PASSING_ON = (ir.Broadcast, ir.Shuffle, ir.Cast, ir.Select, ir.Let)
 
 
 class _Products(NamedTuple):
-    numbers: frozenset[int]
+    exist: bool
     are_narrow: bool
 
 
@@ -36,8 +36,6 @@ class ProductSums:
         self.all: set[ir.Node] = set()
         self.contested: set[ir.Node] = set()
         """With a product on each side. Only one can be fused."""
-        self.rivals: set[int] = set()
-        """The numbers of their products."""
         self.has_uncounted = False
         """Some may be made in 16 bits, or lie in code that we cannot see into."""
         for step in _steps(kernel.body):
@@ -50,17 +48,26 @@ class ProductSums:
             if isinstance(node, ir.Call) and ir.traits(node).is_opaque:
                 self.has_uncounted = True
             elif _is_sum(node):
-                sides = [side for side in map(self._products_in, ir.children(node)) if side.numbers]
+                sides = [side for side in map(self._products_in, ir.children(node)) if side.exist]
                 self.all.update([node] * bool(sides))
-                if len(sides) > 1:
-                    self.contested.add(node)
-                    self.rivals.update(*(side.numbers for side in sides))
+                self.contested.update([node] * (len(sides) > 1))
                 self.has_uncounted |= any(side.are_narrow or _is_narrow(node) for side in sides)
 
     @lazy
-    def numbers(self) -> set[int]:
-        """Of all the kernel's products."""
-        return {node.number for node in ir.walk(self._kernel) if _is_product(node)}
+    def bits(self) -> dict[int, int]:
+        """The width of each of the kernel's products, by its number."""
+        return {node.number: node.dtype.bits for node in ir.walk(self._kernel) if _is_product(node)}
+
+    @lazy
+    def rivals(self) -> set[frozenset[int]]:
+        """The numbers of each contested sum's products. Inner ones count too, since LLVM folds a factor of 1."""
+
+        def numbers(contested: ir.Node) -> frozenset[int]:
+            outer = self._origins.of(ir.children(contested), _passes_on)
+            inner = self._origins.of(ir.children(contested), lambda node: _passes_on(node) or _is_multiplication(node))
+            return frozenset(each.number for each in (*outer, *filter(_is_multiplication, inner)) if _is_product(each))
+
+        return {*map(numbers, self.contested)}
 
     @lazy
     def deciding_buffers(self) -> frozenset[ir.Var]:
@@ -79,8 +86,7 @@ class ProductSums:
             origins = [*self._origins.of([value], _passes_on)]
             # LLVM can move a product, and then its sum, into the 16 bits that it is rounded to.
             narrow = self._origins.of(filter(_is_narrow, origins), _passes_on)
-            numbers = frozenset(each.number for each in origins if _is_product(each))
-            self._known[value] = _Products(numbers, any(map(_is_product, narrow)))
+            self._known[value] = _Products(any(map(_is_product, origins)), any(map(_is_product, narrow)))
         return self._known[value]
 
 
@@ -118,6 +124,10 @@ def _is_product(node: ir.Node) -> TypeGuard[ir.Binary | ir.Call]:
             and not _passes_on(node)
         )
     return isinstance(node, ir.Binary) and node.op in ("*", "div") and is_float(node)
+
+
+def _is_multiplication(node: ir.Node) -> bool:
+    return isinstance(node, ir.Binary) and node.op == "*" and is_float(node)
 
 
 def _passes_on(node: ir.Node) -> bool:

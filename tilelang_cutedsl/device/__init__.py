@@ -27,7 +27,8 @@ from tilelang_cutedsl.device.core.interop import (
 from tilelang_cutedsl.device.core.overflow import wrapped
 from tilelang_cutedsl.device.core.pointers import dynamic_shared, generic_address, local, pointer_at, shared, variable
 from tilelang_cutedsl.device.core.staging import kernel_body
-from tilelang_cutedsl.device.core.trace import Target, numbered, source_line
+from tilelang_cutedsl.device.core.trace import Target, source_line
+from tilelang_cutedsl.device.core.trace import numbered as _numbered  # noqa: F401 - for the compiler's own checks
 from tilelang_cutedsl.device.core.values import TYPES, constant
 from tilelang_cutedsl.device.core.vectors import broadcast, ramp, reinterpret, select, shuffle, vector
 from tilelang_cutedsl.device.numeric.operators import div, rem
@@ -51,7 +52,6 @@ __all__ = [
     "local",
     "loop",
     "name_kernel",
-    "numbered",
     "pointer_at",
     "predicated",
     "ramp",

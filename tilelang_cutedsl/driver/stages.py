@@ -25,6 +25,7 @@ from tilelang_cutedsl.passes.optimize.tiles.plain_kernel import first_line
 from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.support.lazy import lazy
 from tilelang_cutedsl.toolchain.first_wait import waits_first
+from tilelang_cutedsl.toolchain.side_builds import Pending
 
 _OLDEST_SM = 80
 
@@ -43,8 +44,6 @@ class Compilation:
         self.func, self.options, self.out_idx = func, options, out_idx
         self.passes = pipeline.manager_for(options, observer)
         self._writable_references = False
-        self._binaries: dict[str, Binary] = {}
-        """By their source. The plain build is wanted again when a pass is undone."""
 
     @lazy
     def lowered(self) -> lowering.Lowered:
@@ -102,16 +101,11 @@ class Compilation:
 
     def artifact(self) -> Artifact:
         self.start()
-        binary, check = self._build_own_source()
-        while self._learn_from(binary, check):
-            self._forget("module", "plan", "source")
-            binary, check = self._build_with_check()
-        if objection := check.objection(binary):
-            for each in self._rewrites:
-                self.passes.undo(each, objection)
-            self.passes.leave_out_optional()
-            self._forget("module", "plan", "source")
-            binary = self.build(self.source)
+        with contextlib.closing(toolchain.SideBuilds()) as side:
+            binary, check = self._build_own_source(side)
+            while self._learn_from(binary, check):
+                self._forget("module", "plan", "source")
+                binary, check = self._build_with_check(side)
         return self.finish(self.source, binary, self.plan)
 
     def start(self) -> None:
@@ -123,7 +117,7 @@ class Compilation:
 
     def build(self, source: str) -> Binary:
         try:
-            return self._binaries.get(source) or self._binaries.setdefault(source, toolchain.build(source))
+            return toolchain.build(source)
         except ForeignCallError as error:
             raise type(error)(error.message, self._line_of(error.function)) from None
 
@@ -172,21 +166,28 @@ class Compilation:
             return True
         if suspect := check.suspect(binary):
             self.passes.undo(suspect, "with it, other products and sums may have become FMAs")
-        return bool(suspect)
+            return True
+        if not (objection := check.objection(binary, self.options.sm)):
+            return False
+        if pipeline.FIRST_SUSPECT in self._rewrites:
+            self.passes.undo(pipeline.FIRST_SUSPECT, objection)
+        else:
+            for each in self._rewrites:
+                self.passes.undo(each, objection)
+            self.passes.leave_out_optional()
+        return True
 
-    def _build_with_check(self) -> tuple[Binary, FmaCheck]:
-        source, module, facts = self.source, self.module, self.facts
-        as_read, retiled, rewrites = self.as_read, self.retiled, self._rewrites
-
-        def build_other(without: str | None, *, numbered: bool = False) -> Binary:
+    def _build_with_check(self, side: toolchain.SideBuilds) -> tuple[Binary, FmaCheck]:
+        def start(without: str | None, *, numbered: bool = False) -> Pending:
             options = self.options.with_flags(flag_without(without)) if without else self.options
             other = Compilation(self.func, options, self.out_idx)
-            other.as_read, other.retiled = as_read, retiled
+            other.as_read, other.retiled = self.as_read, self.retiled
             if not without:
-                other.module = module
-            return self.build(other._emitted(numbered=True) if numbered else other.source)
+                other.module = self.module
+            return side.start(lambda: other._emitted(numbered=numbered))
 
-        check = deep_stack.retry_if_deep(lambda: FmaCheck(facts, as_read, rewrites, build_other))
+        source, facts = self.source, self.facts
+        check = deep_stack.retry_if_deep(lambda: FmaCheck(facts, self.as_read, self._rewrites, start))
         return self.build(source), check
 
     @property
@@ -194,17 +195,17 @@ class Compilation:
         """The optional passes that changed the IR."""
         return [each for each in self.passes.applied if each not in pipeline.RETILE]
 
-    def _build_own_source(self) -> tuple[Binary, FmaCheck]:
+    def _build_own_source(self, side: toolchain.SideBuilds) -> tuple[Binary, FmaCheck]:
         """Only the C++ compiler knows whether imported C writes the elements that it is given."""
         try:
-            return self._build_with_check()
+            return self._build_with_check(side)
         except ForeignCallError as error:
             if not any(getattr(node, "reference", "") == "const" for facts in self.facts for node in facts.nodes):
                 raise
             self._writable_references = True
             self._forget("as_read", "retiled", "module", "plan", "source")
             with contextlib.suppress(CompileError):
-                return self._build_with_check()
+                return self._build_with_check(side)
             raise error from None
 
     @lazy

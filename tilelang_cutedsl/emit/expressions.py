@@ -194,7 +194,7 @@ class Expressions:
             self._calls.pop()
 
     def _numbered(self, code: Code, product: int) -> Code:
-        return Code(f"{self.call('numbered', product)}({code})") if product and self.shows_numbers else code
+        return Code(f"{self.call('_numbered', product)}({code})") if product and self.shows_numbers else code
 
     def _launch_index(self, tag: str) -> Code:
         family, _, axis = tag.partition(".")

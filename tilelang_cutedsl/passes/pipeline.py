@@ -149,6 +149,9 @@ OPTIMIZE = (
     predicate_short_branches,  # last: both sides of a predicated branch run, which no other pass expects
 )
 
+FIRST_SUSPECT = promise_no_aliasing
+"""When the rewrites have moved an FMA, this one is undone before the others are. It lets LLVM merge and move loads."""
+
 FINISH = (name_subexpressions,)  # after every pass that matches the shape of an index
 
 AFTER_LOWERING = (*LEGALIZE, *OPTIMIZE, *FINISH)

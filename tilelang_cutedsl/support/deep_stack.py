@@ -34,12 +34,12 @@ os.register_at_fork(after_in_child=_make_locks)
 
 
 def run(job: Callable[[], T]) -> T:
+    """Run a job in a thread with a large stack, and wait for it."""
     return start(job)()
 
 
 def start(job: Callable[[], T]) -> Callable[[], T]:
-    """Returns at once, with a function that waits for the result."""
-    """Run a job in a thread with a large stack, and wait for it."""
+    """As `run`, but returns at once, with a function that waits for the result."""
     outcome: Future[T] = Future()
 
     def work() -> None:

@@ -10,6 +10,11 @@ from tilelang_cutedsl.toolchain.cubin import machine_code
 
 OPERATIONS = {"FFMA": 0x23, "FMUL": 0x20, "FADD": 0x21, "DFMA": 0x2B, "DMUL": 0x28, "DADD": 0x29}
 """The lowest 9 of an instruction's 128 bits, on sm_80 to sm_120."""
+_PACKED = {0x49: "FFMA", 0x4A: "FMUL", 0x4B: "FADD"}
+"""sm_100's, for two lanes."""
+_HFMA2, _HMUL2, _HFMA2_MMA = 0x31, 0x32, 0x35
+_LAST_SM_WITH_HFMA2_MMA = 90
+_NAMES = {code: name for name, code in OPERATIONS.items()} | _PACKED
 _TRADES = (("FFMA", "FMUL"), ("FFMA", "FADD"), ("DFMA", "DMUL"), ("DFMA", "DADD"))
 _FLUSHES = 1 << 16
 """In the upper 64 bits of a 32-bit operation. These are counted apart, since `tl.quotients` adds some."""
@@ -37,9 +42,15 @@ def operations(cubin: bytes, symbol: str) -> Counter[str]:
 
 
 def operations_in(code: bytes) -> Counter[str]:
-    names = {code: name for name, code in OPERATIONS.items()}
-    return Counter(
-        name + ".FTZ" * bool(upper & _FLUSHES and name.startswith("F"))
-        for lower, upper in struct.iter_unpack("<QQ", code)
-        if (name := names.get(lower & 0x1FF))
-    )
+    """A packed instruction counts as two."""
+    counts = Counter[str]()
+    for lower, upper in struct.iter_unpack("<QQ", code):
+        if name := _NAMES.get(opcode := lower & 0x1FF):
+            counts[name + ".FTZ" * bool(upper & _FLUSHES and name.startswith("F"))] += 1 + (opcode in _PACKED)
+    return counts
+
+
+def half_products_in(code: bytes, sm: int) -> int:
+    """Fused or not, since ptxas also uses a 16-bit FMA for a plain product, and to load a constant."""
+    opcodes = (_HFMA2, _HMUL2, *[_HFMA2_MMA] * (sm <= _LAST_SM_WITH_HFMA2_MMA))
+    return sum(lower & 0x1FF in opcodes for lower, _ in struct.iter_unpack("<QQ", code))

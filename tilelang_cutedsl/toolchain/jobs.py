@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable
 from pathlib import Path
 
 from tilelang_cutedsl import options
 from tilelang_cutedsl.artifact import Binary
 from tilelang_cutedsl.compat import contract, versions
 from tilelang_cutedsl.errors import CompileError, SetupError, ToolchainError
-from tilelang_cutedsl.support import deep_stack
 from tilelang_cutedsl.toolchain import dsl, failure, warm_up, worker
+from tilelang_cutedsl.toolchain.descriptors import Descriptor
 from tilelang_cutedsl.toolchain.pool import JobError, Pool
 
 _REPRODUCE = '''\
@@ -52,9 +50,13 @@ def build(source: str, keep_dir: Path | None = None) -> Binary:
         raise _report(source, f"CuTeDSL {job}", job.output) from None
 
 
-def meanwhile(building: Callable[[], Binary]) -> Callable[[], Binary]:
-    """Starts it beside the caller, and returns what waits for it. Inside a worker, builds have to take turns."""
-    return functools.cache(building) if worker.inside else deep_stack.start(building)
+def try_to_build(source: str, stop: Descriptor | None) -> Binary | None:
+    """As `build`, but a failure gives None and leaves no report. So does `stop`, once it can be read."""
+    with contextlib.suppress(CompileError, JobError):
+        if worker.inside:
+            return dsl.build(source)
+        return _pool.run(f"{dsl.__name__}:build", source, time_limit=options.compile_time_limit(), stop=stop)
+    return None
 
 
 def preload() -> None:

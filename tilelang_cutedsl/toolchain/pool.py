@@ -24,6 +24,7 @@ from typing import Any
 from tilelang_cutedsl import options
 from tilelang_cutedsl.errors import BackendWarning, SetupError, attempting
 from tilelang_cutedsl.toolchain import descriptors, scratch
+from tilelang_cutedsl.toolchain.descriptors import Descriptor
 
 JOBS_PER_WORKER = 40
 _START_SECONDS = 600
@@ -109,13 +110,15 @@ class Worker:
         ):
             socket.send_fds(requests, [b"w"], [channel.fileno(), lifeline.fileno(), self._log.fileno()])
 
-    def run(self, function: str, arguments: tuple[Any, ...], time_limit: float | None) -> Any:
+    def run(self, function: str, arguments: tuple[Any, ...], time_limit: float | None, stop: Descriptor | None) -> Any:
         if not all(each.is_ours() for each in (self._channel, self._lifeline, self._log)):
             raise _WorkerGoneError
         with Connection(os.dup(self._channel.fileno())) as channel:
             self._hand_over(channel, function, arguments)
-            if not _readable(channel, self._lifeline, seconds=time_limit):
+            if not _readable(channel, self._lifeline, *filter(None, [stop]), seconds=time_limit):
                 raise JobError(f"did not finish within {time_limit:g} s", self._log.text())
+            if stop and _readable(stop, seconds=0):
+                raise JobError("was stopped", "")
             try:
                 if not _readable(channel, seconds=0):
                     raise EOFError
@@ -183,13 +186,18 @@ class Pool:
         with self._lock:
             return self._server is not None and self._server.is_ready()
 
-    def run(self, function: str, *arguments: Any, time_limit: float | None = None) -> Any:
-        """The function's result, or JobError. Safe from any thread; waits while every worker is busy."""
+    def run(
+        self, function: str, *arguments: Any, time_limit: float | None = None, stop: Descriptor | None = None
+    ) -> Any:
+        """The function's result, or JobError. Safe from any thread; waits while every worker is busy.
+
+        The job is killed once `stop` can be read.
+        """
         with self._slot():
             # An idle worker, and after it an idle server, may end just as the job is sent.
             for fresh in (False, True, True):
                 with contextlib.suppress(_WorkerGoneError), self._borrow(fresh) as worker:
-                    return worker.run(function, arguments, time_limit)
+                    return worker.run(function, arguments, time_limit, stop)
         with self._lock:
             output = self._server.log.text() if self._server else ""
         scratch.require_room()

@@ -6,26 +6,56 @@ import io
 import itertools
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from tilelang_cutedsl.artifact import PRODUCTS_FILE
 from tilelang_cutedsl.toolchain.cubin import line_table, machine_code
-from tilelang_cutedsl.toolchain.float_mix import operations_in
-
-UNKNOWN = 0
-"""In place of a number. LLVM drops the line of a product that it moves or merges."""
+from tilelang_cutedsl.toolchain.float_mix import half_products_in, operations_in
 
 
-def multiplications(cubin: bytes, symbol: str, products: Collection[int]) -> Counter[int]:
-    """For a build of a numbered module. `products` are the kernel's: the table does not say whose a row is."""
-    code, counts = machine_code(cubin, symbol), Counter[int]()
-    unknown = operations_in(code)
+class ProductCounts(NamedTuple):
+    rounded: Counter[int]
+    """By the product's number."""
+    unknown: int
+    """Multiplications with no number. LLVM drops the line of one that it moves or merges."""
+    fused: int
+    """All FMAs of 32 and 64 bits."""
+    halves: frozenset[int]
+    """The numbers of the 16-bit products."""
+
+
+def count_products(cubin: bytes, symbol: str, bits: Mapping[int, int], sm: int) -> ProductCounts:
+    """For a build of a numbered module. `bits` has the width of each of this kernel's products, by its number."""
+    code, rounded = machine_code(cubin, symbol), Counter[int]()
+    halves = frozenset(product for product, width in bits.items() if width == 16)
+    rest = operations_in(code)
+    fused = rest["FFMA"] + rest["FFMA.FTZ"] + rest["DFMA"]
     for product, start, end in _spans(line_table(cubin)):
-        if product in products:
-            unknown -= (found := operations_in(code[start:end]))
-            counts[product] += found["FMUL"] + found["FMUL.FTZ"] + found["DMUL"]
-    counts[UNKNOWN] = unknown["FMUL"]  # The other kinds also come from grouped divisions and from 64-bit ones.
-    return counts
+        if product in bits:  # The table holds the other kernels' too.
+            rest -= (found := operations_in(code[start:end]))
+            rounded[product] += found["FMUL"] + found["FMUL.FTZ"] + found["DMUL"]
+        if product in halves:  # A true FMA has its sum's line.
+            rounded[product] += half_products_in(code[start:end], sm)
+    # The other kinds of multiplication also come from grouped divisions and from 64-bit ones.
+    return ProductCounts(+rounded, rest["FMUL"], fused, halves)
+
+
+def fare_alike(rivals: frozenset[int], one: ProductCounts, other: ProductCounts) -> bool:
+    """Whether two builds seem to fuse the same of one sum's products."""
+    rounded, other_rounded = rivals & one.rounded.keys(), rivals & other.rounded.keys()
+    if not (rounded and other_rounded):  # The sum was merged with one like it, or the lines were lost.
+        return one.unknown == other.unknown
+    if rounded != other_rounded:
+        return False
+
+    def agree(scale: int, other_scale: int) -> bool:
+        # How many 16-bit products share an instruction varies.
+        gaps = (abs(one.rounded[each] * other_scale - other.rounded[each] * scale) for each in rounded - one.halves)
+        return sum(gaps) <= abs(one.unknown * other_scale - other.unknown * scale)
+
+    # A loop that is unrolled further has more products and more FMAs, in proportion.
+    return agree(1, 1) or (one.fused * other.fused > 0 and agree(one.fused, other.fused))
 
 
 def _spans(table: bytes) -> Iterator[tuple[int, int, int]]:

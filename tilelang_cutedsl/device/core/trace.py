@@ -134,7 +134,7 @@ def tracing(target: Target) -> Iterator[Trace]:
 
 def source_line(file: str, line: int) -> None:
     """What follows came from this line of the user's program; profilers show it."""
-    current().set_location(ir.Location.file(file, line, 1))
+    current().set_location(ir.Location.file(file.replace('"', "'"), line, 1))  # ptxas has no escape for a quote.
 
 
 def numbered(product: int) -> Callable[[T], T]:
