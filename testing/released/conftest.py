@@ -1,10 +1,19 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from autotune import simulated_card
 from launcher import stand_in
 
 from tilelang_cutedsl.runtime import Kernel, hooks
+
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/interface.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def stored(request):
+    """The folder that `make.py` wrote for a release."""
+    return request.param
 
 
 @pytest.fixture(autouse=True)

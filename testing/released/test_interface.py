@@ -1,14 +1,13 @@
 """Every name that a release offered is still there, and takes the calls that it took."""
 
 import json
-from pathlib import Path
 
 import pytest
 from released import interface
 
 
-def test_the_interface_of_db0580b():
-    released = json.loads((Path(__file__).with_name("db0580b") / "interface.json").read_text())
+def test_a_released_interface(stored):
+    released = json.loads((stored / "interface.json").read_text())
     now = interface.describe()
     assert not released.keys() - now.keys()
     assert not {

@@ -1,4 +1,4 @@
-"""What earlier releases stored still works. `make.py` wrote db0580b/; version1/ is older."""
+"""What earlier releases stored still works. `make.py` wrote a folder for each; version1/ is older."""
 
 import json
 import pickle
@@ -21,7 +21,8 @@ from tilelang_cutedsl.driver.program import Program
 
 pytestmark = pytest.mark.filterwarnings("error::tilelang_cutedsl.BackendWarning")
 
-STORED, OLDER = Path(__file__).with_name("db0580b"), Path(__file__).with_name("version1")
+OLDER = Path(__file__).with_name("version1")
+TRACES = {"predication": "tl.predicated(", "early_loads": "_loaded", "block_packing": "tl.packed_"}
 
 
 @pytest.fixture(autouse=True)
@@ -42,10 +43,10 @@ def tune_recorded(**options):
     return autotune.tune(programs.recorded, programs.THREADS, {"X": torch.zeros(programs.N)}, out_idx=-1, **options)
 
 
-def test_a_bundle_answers_in_strict_mode_and_launches(serve, driver):
-    serve(STORED / "model.bundle")
+def test_a_bundle_answers_in_strict_mode_and_launches(stored, serve, driver):
+    serve(stored / "model.bundle")
     x = torch.zeros(7, 256)
-    for kernel in (tilelang.jit(programs.shift_rows), tilelang_cutedsl.load(STORED / "model.bundle")["shift_rows"]):
+    for kernel in (tilelang.jit(programs.shift_rows), tilelang_cutedsl.load(stored / "model.bundle")["shift_rows"]):
         y = kernel(x, 1.0)
         launch = driver.launch()
         assert y.shape == x.shape and (launch.grid, launch.block, launch.shared) == ([4, 1, 1], [128, 1, 1], 2048)
@@ -62,13 +63,13 @@ def test_the_older_bundle_answers_in_strict_mode_and_launches(serve, driver):
     assert bundle.find_record("example") == {"threads": 128}
 
 
-def test_bundles_and_pickles_load_with_neither_tilelang_nor_the_dsl():
+def test_bundles_and_pickles_load_with_neither_tilelang_nor_the_dsl(stored):
     code = f"""
 import pathlib, pickle, sys, tilelang_cutedsl
 for kernel, names in [
-    (tilelang_cutedsl.load({str(STORED / "model.bundle")!r})["add_one"], "XY"),
+    (tilelang_cutedsl.load({str(stored / "model.bundle")!r})["add_one"], "XY"),
     (tilelang_cutedsl.load({str(OLDER / "scale.bundle")!r})["scale"], "xy"),
-    (pickle.loads(pathlib.Path({str(STORED / "kernel.pickle")!r}).read_bytes()), "xy"),
+    (pickle.loads(pathlib.Path({str(stored / "kernel.pickle")!r}).read_bytes()), "xy"),
 ]:
     assert [(p.name, p.output) for p in kernel.parameters] == [(names[0], False), (names[1], True)]
 assert not {{"tilelang", "tvm", "tvm_ffi", "cutlass"}} & set(sys.modules)
@@ -76,38 +77,37 @@ assert not {{"tilelang", "tvm", "tvm_ffi", "cutlass"}} & set(sys.modules)
     python("-c", code)
 
 
-def test_a_pickled_kernel_launches(driver):
-    kernel, x = pickle.loads((STORED / "kernel.pickle").read_bytes()), torch.zeros(256)
+def test_a_pickled_kernel_launches(stored, driver):
+    kernel, x = pickle.loads((stored / "kernel.pickle").read_bytes()), torch.zeros(256)
     y = kernel(x)
     assert driver.launch().params == [x.data_ptr(), y.data_ptr()]
     assert pickle.loads(pickle.dumps(kernel)).artifact == kernel.artifact
 
 
 @pytest.mark.gpu
-def test_stored_kernels_give_right_results():
+def test_stored_kernels_give_right_results(stored):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("they are for sm_90a")
     x = torch.randn(7, 256, device="cuda")
-    assert torch.equal(tilelang_cutedsl.load(STORED / "model.bundle")["shift_rows"](x, 0.5), x.flip(1) + 0.5)
+    assert torch.equal(tilelang_cutedsl.load(stored / "model.bundle")["shift_rows"](x, 0.5), x.flip(1) + 0.5)
     assert torch.equal(tilelang_cutedsl.load(OLDER / "scale.bundle")["scale"](x[0]), x[0] * 2)
-    assert torch.equal(pickle.loads((STORED / "kernel.pickle").read_bytes())(x[0]), x[0] * 2)
+    assert torch.equal(pickle.loads((stored / "kernel.pickle").read_bytes())(x[0]), x[0] * 2)
 
 
 @pytest.mark.usefixtures("card")
-def test_a_recording_folder_packs_into_a_bundle_that_serves(serve, tmp_path):
-    assert main(["bundle", "pack", "-o", str(tmp_path / "packed"), str(STORED / "recording")]) == 0
+def test_a_recording_folder_packs_into_a_bundle_that_serves(stored, serve, tmp_path):
+    assert main(["bundle", "pack", "-o", str(tmp_path / "packed"), str(stored / "recording")]) == 0
     serve(tmp_path / "packed")
     result = tune_recorded()
     assert result.cached and result.config == {"threads": 128} and result.output.eq(1).all()
 
 
-def test_a_recorded_program_is_read_back_with_its_key():
-    ((item, text),) = bundle.Recording(STORED / "recording").kernels()
+def test_a_recorded_program_is_read_back_with_its_key(stored):
+    ((item, text),) = bundle.Recording(stored / "recording").kernels()
     assert Program.from_json(text).key == item.key
 
 
-@pytest.mark.parametrize("release", [STORED, OLDER], ids=lambda folder: folder.name)
-def test_a_tuning_record_gives_its_winner_where_there_is_no_gpu(release, monkeypatch):
+def assert_a_winner_without_a_gpu(release, monkeypatch):
     monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(release / "tunings"))
     monkeypatch.setattr(cards, "find", lambda index=None: None)
     result = tune_recorded(launch=False)
@@ -116,10 +116,18 @@ def test_a_tuning_record_gives_its_winner_where_there_is_no_gpu(release, monkeyp
     assert statuses == {64: "ok", 96: "rejected", 128: "ok"} and "must divide" in result.trials[-1].reason
 
 
+def test_a_tuning_record_gives_its_winner_where_there_is_no_gpu(stored, monkeypatch):
+    assert_a_winner_without_a_gpu(stored, monkeypatch)
+
+
+def test_so_does_the_older_record(monkeypatch):
+    assert_a_winner_without_a_gpu(OLDER, monkeypatch)
+
+
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize("is_upgraded", [False, True])
-def test_tuning_records_give_their_winners_on_the_card_that_made_them(is_upgraded, tmp_path, monkeypatch):
-    folder = shutil.copytree(STORED / "tunings", tmp_path / "tunings")
+def test_tuning_records_give_their_winners_on_the_card_that_made_them(stored, is_upgraded, tmp_path, monkeypatch):
+    folder = shutil.copytree(stored / "tunings", tmp_path / "tunings")
     toolchain = json.loads(next(folder.iterdir()).read_text())["key"]["toolchain"]
     monkeypatch.setenv("TILELANG_CUTEDSL_TUNINGS", str(folder))
     if is_upgraded:
@@ -131,32 +139,32 @@ def test_tuning_records_give_their_winners_on_the_card_that_made_them(is_upgrade
 
 
 @pytest.mark.usefixtures("card")
-def test_a_bundle_gives_a_decorated_function_its_winner(serve):
-    serve(STORED / "model.bundle")
+def test_a_bundle_gives_a_decorated_function_its_winner(stored, serve):
+    serve(stored / "model.bundle")
     kernel = programs.decorated()(programs.N)
     assert kernel.tuning.cached and kernel.config == {"threads": 128} and kernel(torch.zeros(programs.N)).eq(1).all()
 
 
 @pytest.mark.usefixtures("card")
-def test_a_bundle_gives_the_winner_among_the_compilers_own_choices(serve, monkeypatch):
+def test_a_bundle_gives_the_winner_among_the_compilers_own_choices(stored, serve, monkeypatch):
     """The record's name covers the knobs that the stored default build is offered, with their flags."""
-    serve(STORED / "model.bundle")
+    serve(stored / "model.bundle")
     monkeypatch.setenv("TILELANG_CUTEDSL_TUNE", "1")
     kernel = tilelang.compile(programs.best_ratio(), out_idx=-1)
     default = kernel.get_kernel_source()
     assert kernel(torch.zeros(programs.N)).eq(1).all()
     assert kernel.compiler_tuning.cached
-    for knob, trace in [("predication", "tl.predicated("), ("early_loads", "_loaded"), ("block_packing", "tl.packed_")]:
+    for knob in TRACES if stored.name == "db0580b" else ["block_packing"]:
         assert kernel.compiler_tuning.config[knob] == f"--cutedsl-no-{knob.replace('_', '-')}"
-        assert trace in default and trace not in kernel.get_kernel_source()
+        assert TRACES[knob] in default and TRACES[knob] not in kernel.get_kernel_source()
 
 
-def test_an_edited_module_is_found_under_its_name_and_built(tmp_path, monkeypatch, driver):
-    folder = shutil.copytree(STORED / "edits", tmp_path / "edits")
+def test_an_edited_module_is_found_under_its_name_and_built(stored, tmp_path, monkeypatch, driver):
+    folder = shutil.copytree(stored / "edits", tmp_path / "edits")
     (module,) = folder.iterdir()
     monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", str(folder))
     kernel = tilelang_cutedsl.compile(programs.row_roots())
-    assert list(folder.iterdir()) == [module] and kernel.source == (STORED / "edits" / module.name).read_text()
+    assert list(folder.iterdir()) == [module] and kernel.source == (stored / "edits" / module.name).read_text()
     assert "0f449A5000" in kernel.ptx, "the edit changed a factor to 1234.5"
     x, y = torch.zeros(4, 128, dtype=torch.bfloat16), torch.zeros(4)
     kernel(x, y)
@@ -164,8 +172,8 @@ def test_an_edited_module_is_found_under_its_name_and_built(tmp_path, monkeypatc
     assert launch.params == [x.data_ptr(), y.data_ptr()] and launch.block == [128, 1, 1]
 
 
-@pytest.fixture(params=["db0580b", "today"])
-def packed_edit(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["stored", "today"])
+def packed_edit(stored, request, tmp_path, monkeypatch):
     """A kernel from an edited module whose blocks are packed. The edit makes each ratio four times as large."""
     folder = tmp_path / "edits"
     monkeypatch.setenv("TILELANG_CUTEDSL_EDIT", str(folder))
@@ -174,7 +182,7 @@ def packed_edit(request, tmp_path, monkeypatch):
         (module,) = folder.iterdir()
         module.write_text(module.read_text().replace("1.0", "4.0"))
     else:
-        shutil.copytree(STORED / "packed_edits", folder)
+        shutil.copytree(stored / "packed_edits", folder)
     return lambda: tilelang_cutedsl.compile(programs.best_ratio())
 
 
