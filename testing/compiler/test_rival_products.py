@@ -28,7 +28,7 @@ def numbered_build(compiled):
 
 
 def counts_of(compiled, binary):
-    bits = compiled.facts[0].product_sums.bits
+    bits = {product.number: product.dtype.bits for product in compiled.facts[0].product_sums.products}
     return count_products(binary.cubin, binary.kernels[0].symbol, bits, compiled.options.sm)
 
 
@@ -74,7 +74,13 @@ def counts(left, right, unknown=0, fused=8, halves=()):
     ],
 )
 def test_which_counts_mean_a_swap(one, other, is_alike):
-    assert fare_alike(frozenset({1, 2}), one, other) == fare_alike(frozenset({1, 2}), other, one) == is_alike
+    rivals, copies = frozenset({1, 2}), {1: 1, 2: 1}
+    assert fare_alike(rivals, one, other, copies) == fare_alike(rivals, other, one, copies) == is_alike
+
+
+def test_a_pass_may_copy_a_sum():
+    assert fare_alike(frozenset({1, 2}), counts(2, 14), counts(1, 7), {1: 2, 2: 2})
+    assert not fare_alike(frozenset({1, 2}), counts(4, 12), counts(1, 7), {1: 2, 2: 2})
 
 
 @pytest.mark.parametrize("name", SWAPPED)
@@ -106,7 +112,7 @@ def test_rewrites_that_cannot_be_checked_are_undone(monkeypatch):
 def test_others_stay(name):
     compiled = compilation(KEPT[name]())
     artifact = compiled.artifact()
-    assert compiled.facts[0].product_sums.contested
+    assert compiled.facts[0].product_sums.rivals
     assert "aliasing" in [each.name for each in compiled.passes.applied]
     assert PRODUCTS_FILE.encode() not in artifact.binary.cubin and "numbered" not in artifact.source
 

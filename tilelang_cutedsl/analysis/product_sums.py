@@ -54,9 +54,9 @@ class ProductSums:
                 self.has_uncounted |= any(side.are_narrow or _is_narrow(node) for side in sides)
 
     @lazy
-    def bits(self) -> dict[int, int]:
-        """The width of each of the kernel's products, by its number."""
-        return {node.number: node.dtype.bits for node in ir.walk(self._kernel) if _is_product(node)}
+    def products(self) -> list[ir.Binary | ir.Call]:
+        """All of the kernel's. A pass may have made copies, which share a number."""
+        return [node for node in ir.walk(self._kernel) if _is_product(node)]
 
     @lazy
     def rivals(self) -> set[frozenset[int]]:
@@ -67,7 +67,8 @@ class ProductSums:
             inner = self._origins.of(ir.children(contested), lambda node: _passes_on(node) or _is_multiplication(node))
             return frozenset(each.number for each in (*outer, *filter(_is_multiplication, inner)) if _is_product(each))
 
-        return {*map(numbers, self.contested)}
+        # No count tells two runs of one product apart.
+        return {rivals for rivals in map(numbers, self.contested) if len(rivals) > 1}
 
     @lazy
     def deciding_buffers(self) -> frozenset[ir.Var]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -24,7 +25,7 @@ class FmaCheck:
 
     def __init__(self, facts: Sequence[Facts], written: ir.Module, rewrites: Sequence[Pass], start: Starter) -> None:
         summing = [each for each in facts if rewrites and each.product_sums.all]
-        self._contested = [each for each in summing if each.product_sums.contested]
+        self._contested = [each for each in summing if each.product_sums.rivals]
         self._compares_totals = bool(rewrites) and _totals_may_change(facts, written)
         self._without = {each: start(each.name) for each in rewrites if each.is_counted and summing}
         self._numbered = start(None, numbered=True) if self._contested else None
@@ -52,13 +53,15 @@ class FmaCheck:
 
 def _rivals_fare_alike(facts: Facts, sm: int, *builds: Binary) -> bool:
     sums = facts.product_sums
-    one, other = (
-        count_products(build.cubin, kernel.symbol, sums.bits, sm)
+    bits = {product.number: product.dtype.bits for product in sums.products}
+    copies = Counter(product.number for product in sums.products)
+    own, plain = (
+        count_products(build.cubin, kernel.symbol, bits, sm)
         for build in builds
         for kernel in build.kernels
         if kernel.name == facts.kernel.name
     )
-    return all(fare_alike(rivals, one, other) for rivals in sums.rivals)
+    return all(fare_alike(rivals, own, plain, copies) for rivals in sums.rivals)
 
 
 def _totals_may_change(facts: Sequence[Facts], written: ir.Module) -> bool:

@@ -41,21 +41,23 @@ def count_products(cubin: bytes, symbol: str, bits: Mapping[int, int], sm: int) 
     return ProductCounts(+rounded, rest["FMUL"], fused, halves)
 
 
-def fare_alike(rivals: frozenset[int], one: ProductCounts, other: ProductCounts) -> bool:
-    """Whether two builds seem to fuse the same of one sum's products."""
-    rounded, other_rounded = rivals & one.rounded.keys(), rivals & other.rounded.keys()
-    if not (rounded and other_rounded):  # The sum was merged with one like it, or the lines were lost.
-        return one.unknown == other.unknown
-    if rounded != other_rounded:
+def fare_alike(rivals: frozenset[int], own: ProductCounts, plain: ProductCounts, copies: Mapping[int, int]) -> bool:
+    """Whether two builds seem to fuse the same of a sum's products. `own` was given so many copies of each."""
+    rounded, plain_rounded = rivals & own.rounded.keys(), rivals & plain.rounded.keys()
+    if not (rounded and plain_rounded):  # The sum was merged with one like it, or the lines were lost.
+        return own.unknown == plain.unknown
+    if rounded != plain_rounded:
         return False
+    rounded -= own.halves  # How many of these share an instruction varies.
 
-    def agree(scale: int, other_scale: int) -> bool:
-        # How many 16-bit products share an instruction varies.
-        gaps = (abs(one.rounded[each] * other_scale - other.rounded[each] * scale) for each in rounded - one.halves)
-        return sum(gaps) <= abs(one.unknown * other_scale - other.unknown * scale)
+    def agree(scale: int, plain_scale: int) -> bool:
+        gaps = (abs(own.rounded[each] * plain_scale - plain.rounded[each] * scale) for each in rounded)
+        return sum(gaps) <= abs(own.unknown * plain_scale - plain.unknown * scale)
 
+    if agree(1, 1) or all(own.rounded[each] == plain.rounded[each] * copies[each] for each in rounded):
+        return True
     # A loop that is unrolled further has more products and more FMAs, in proportion.
-    return agree(1, 1) or (one.fused * other.fused > 0 and agree(one.fused, other.fused))
+    return own.fused * plain.fused > 0 and agree(own.fused, plain.fused)
 
 
 def _spans(table: bytes) -> Iterator[tuple[int, int, int]]:
