@@ -45,7 +45,7 @@ def test_products_are_counted_as_the_disassembler_shows_them(arch, dtype, flags)
     for part in disassemble(binary.cubin).split("//## File")[1:]:
         if number := re.match(rf' "[^"]*{PRODUCTS_FILE}", line (\d+)', part):
             shown[int(number[1])] += len(re.findall(pattern, part)) + part.count("FMUL2")
-    assert shown.total() >= (3 if dtype == "float16" else 5)
+    assert shown.total() >= 3 if dtype == "float16" else shown.total() == 5  # Halves may share an instruction.
     assert counts_of(compiled, binary).rounded == +shown
 
 

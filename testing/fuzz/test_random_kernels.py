@@ -21,6 +21,8 @@ SUMS_IN_SHORT_BRANCHES = (703, 711, 1210)
 """Seeds that get other FMAs if their branches become selects. The interpreter never fuses, so it cannot see that."""
 PARTED_SUMS = (702, 771, 1020, 1080, 1494, 2320, 3138, 3944, 5292, 5380)
 """Seeds whose FMAs the other rewrites move, through a branch, a division's slow path or the stack."""
+MOVED_BY_ALIASING_ALONE = (1494, 2320)
+"""Those of them that keep their other rewrites."""
 RIVAL_PRODUCTS = (261, 401, 1017, 2641, 4085)
 """Seeds whose rewrites make LLVM or ptxas fuse the other product of a sum. In 261 and 2641, it loses its line."""
 
@@ -64,7 +66,12 @@ def test_the_same_products_are_fused(seed):
     trial = Trial(seed)
     on, off = (disassemble(each.artifact().binary.cubin) for each in (trial.on, trial.off))
     assert Counter(re.findall("FFMA|FMUL", on)) == Counter(re.findall("FFMA|FMUL", off)) != Counter()
-    assert any(remark.outcome == "undone" for remark in trial.on.passes.remarks) == (seed in PARTED_SUMS)
+    undone = [remark.name for remark in trial.on.passes.remarks if remark.outcome == "undone"]
+    assert bool(undone) == (seed in PARTED_SUMS)
+    assert (undone == ["aliasing"]) == (seed in MOVED_BY_ALIASING_ALONE)
+    is_plain = seed in PARTED_SUMS and seed not in MOVED_BY_ALIASING_ALONE
+    assert bool(trial.on.passes.applied) != is_plain
+    assert (trial.on.source == trial.off.source) == is_plain
 
 
 @pytest.mark.parametrize("seed", RIVAL_PRODUCTS)
